@@ -1,0 +1,1 @@
+"""The gateware: one pipeline stage a file, joined in `npu`."""

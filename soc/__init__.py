@@ -1,0 +1,1 @@
+"""LiteX integration: `add_npu`, the board targets and the simulated SoC."""

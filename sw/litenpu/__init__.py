@@ -1,0 +1,1 @@
+"""LiteNPU: an open CNN accelerator for LiteX."""

@@ -1,0 +1,1 @@
+"""Formats shared by gateware, firmware and host. This package imports nothing else of ours."""
