@@ -1,0 +1,49 @@
+"""The seam between the API and whatever runs an image: a board, the simulated SoC or the emulator."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import Region
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What one inference gave."""
+
+    output: bytes
+    """The whole output region."""
+    cycles: int | None
+    """Array cycles from taking the job to the output standing in DRAM, or None where nothing counts them."""
+    warm: bool
+    """Whether the SETUP steps were skipped, because this image was the last to run."""
+    trace: bytes = b""
+    """With `trace=True`, one COUNTERS record for each COMPUTE. The totals restart with each program."""
+
+
+class Device(Protocol):
+    """Runs images, as bytes. Every method gives a right result or raises a `LiteNPUError`."""
+
+    @property
+    def board(self) -> Board:
+        """The core's configuration, its clocks and its DRAM."""
+
+    def load(self, image: bytes) -> int:
+        """Put the device part of an image in DRAM, beside those already there, and return its handle."""
+
+    def run(
+        self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
+    ) -> Reply:
+        """Run one inference on the bytes of the input region.
+
+        `stop=(step, program_bytes)` ends after that step, of which a core program runs only its first bytes.
+        """
+
+    def read_map(self, address: int, size: int) -> bytes:
+        """Read the map memory as the last run left it."""
+
+    def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
+        """Read one of an image's regions as its last run left it."""
+
+    def close(self) -> None:
+        """Release the device. Closing twice does nothing."""
