@@ -1,0 +1,147 @@
+"""The window reader and the MAC array. Axes are (row, group, pixel, step, element) throughout."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.formats.commands import SEGMENT, Operand
+from litenpu.formats.config import Config
+
+_BATCH_ELEMENTS = 1 << 20
+
+
+class Walk:
+    """The steps of one COMPUTE. Each of `steps`' arrays has one value for every group and step.
+
+    Groups with fewer steps than the others are filled up with steps that are not `real`.
+    """
+
+    def __init__(self, config: Config, command: SimpleNamespace, segments: bytes) -> None:
+        self.config, self.command = config, command
+        self.steps = steps = _unroll(command, segments)
+        stride = 2 if command.wide_input else 1
+        count = command.group_width if command.depthwise else config.rows
+        self.element_offsets = np.arange(count) * stride
+
+        groups = command.groups if command.group_step or command.segment_step else 1
+        own = np.arange(groups)[:, None] * command.group_step + steps.column + steps.index * command.step
+        moving = command.left + np.arange(command.pixels)[:, None] * command.pixel_step
+        self.columns = own[:, None, :] + np.where(steps.fixed[:, None, :], 0, moving)
+        columns = self.columns[..., None] + self.element_offsets
+        self._outside = ((columns < 0) | (columns >= command.width)) & (steps.fixed == 0)[:, None, :, None]
+        self._pad = np.where(steps.unsigned, command.pad_low, command.pad_high).astype(np.uint8)
+
+        y = np.arange(command.rows)[:, None, None]
+        self.rows = command.top + y * command.row_stride + steps.row
+        self._above = ((self.rows < 0) | (self.rows >= command.height)) & (steps.fixed == 0)
+        self._bases = np.where(
+            steps.fixed, steps.row_offset, self._wrap(self._row_starts() + steps.row_offset)
+        )
+        self.words = command.weight + np.arange(command.groups)[:, None] * command.weight_step
+        self.words = (self.words + steps.weight + steps.index) % config.weight_words
+
+    def _wrap(self, address: Any) -> Any:
+        return address - self.command.ring_bytes * (address >= self.command.ring_end)
+
+    def _row_starts(self) -> NDArray[np.int64]:
+        starts = [self.command.source]
+        for _ in range(self.command.rows - 1):
+            starts.append(self._wrap(starts[-1] + self.command.row_step) % self.config.map_bytes)
+        return np.array(starts)[:, None, None]
+
+    def row_batches(self, single: bool) -> Iterator[slice]:
+        """The rows of sums, as many at a time as is fast."""
+        count = 1 if single else max(1, _BATCH_ELEMENTS // self._outside.size)
+        return (slice(row, row + count) for row in range(0, self.command.rows, count))
+
+    def addresses(self, rows: slice) -> NDArray[np.int64]:
+        """The map address of each step."""
+        return (self._bases[rows, :, None, :] + self.columns) % self.config.map_bytes
+
+    def padding(self, rows: slice) -> NDArray[np.bool_]:
+        """Which elements are padding."""
+        return np.asarray(self._above[rows, :, None, :, None] | self._outside)
+
+    def fetch(self, memory: bytearray, rows: slice) -> NDArray[np.uint8]:
+        """The bytes that the steps of `rows` read."""
+        shape, stride = (len(memory), len(self.element_offsets)), 2 if self.command.wide_input else 1
+        windows = np.ndarray(shape, np.uint8, memory + memory[: 2 * shape[1]], strides=(1, stride))
+        return np.where(self.padding(rows), self._pad[:, None, :, None], windows[self.addresses(rows)])
+
+    def weights(self, memory: bytearray) -> NDArray[np.float64]:
+        """Each step's weights as (group, step, column, row), shifted as its products are."""
+        config, steps = self.config, self.steps
+        words = np.frombuffer(memory, np.int8).reshape(-1, config.cols, config.rows)
+        weights = words[self.words, : self.command.group_width].astype(np.float64)
+        if self.command.depthwise:
+            weights = weights[..., : 2 * config.taps : 2]
+            if steps.operand.any():
+                immediate = (steps.weight + 256) % 512 - 256
+                weights *= (steps.operand == Operand.WEIGHTS)[..., None, None]
+                weights[..., 0] += np.where(steps.operand == Operand.IMMEDIATE, immediate, 0)[..., None]
+        return weights
+
+    def sums(self, batches: list[NDArray[np.uint8]], weight_memory: bytearray) -> NDArray[np.int64]:
+        """The finished sums as (row, group, pixel, column), without those of the warm-up."""
+        command, steps = self.command, self.steps
+        weights = self.weights(weight_memory)
+        gains = (steps.real * 256.0**steps.shift)[..., None]
+        if len(batches) > 1 and sum(batch.size for batch in batches) <= _BATCH_ELEMENTS:
+            batches = [np.concatenate(batches)]
+        pieces = []
+        for batch in batches:
+            elements = batch.view(np.int8).astype(np.float64)
+            if steps.unsigned.any():
+                elements = np.where(steps.unsigned[:, None, :, None], batch, elements)
+            multiply = self._depthwise if command.depthwise else self._dense
+            pieces.append(multiply(elements, weights, gains).astype(np.int64))
+        sums = np.concatenate(pieces)
+        if command.each:
+            sums = sums.reshape(command.rows, command.groups, -1, command.group_width)
+        return sums[:, :, command.warmup :]
+
+    def _dense(self, elements: Any, weights: Any, gains: Any) -> Any:
+        paired = self.config.rows // 2 * 2
+        pairs = np.einsum("gscr,gscr->gsc", weights[..., 0:paired:2], weights[..., 1:paired:2]) * gains
+        weights = weights * gains[..., None]
+        if self.command.each:
+            return np.einsum("ygxsr,gscr->ygxsc", elements, weights) + pairs[:, None]
+        matrix = weights.transpose(0, 1, 3, 2).reshape(len(weights), -1, self.command.group_width)
+        return elements.reshape(*elements.shape[:3], -1) @ matrix + pairs.sum(axis=1)[:, None]
+
+    def _depthwise(self, elements: Any, weights: Any, gains: Any) -> Any:
+        formula = "ygxsc,gsc->ygxsc" if self.command.each else "ygxsc,gsc->ygxc"
+        total = np.einsum(formula, elements, weights[..., 0] * gains)
+        for tap in range(1, self.config.taps):
+            if weights[..., tap].any():
+                earlier = _delayed(elements, tap * self.command.delay)
+                total += np.einsum(formula, earlier, weights[..., tap] * gains)
+        previous = self.steps.operand == Operand.PREVIOUS
+        if previous.any():
+            total += np.einsum(formula, elements * _delayed(elements, 1), previous[..., None] * gains)
+        return total
+
+
+def _delayed(elements: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
+    """What each step's predecessor by `steps` read. Those before a row's first sum are undefined."""
+    return np.roll(elements.reshape(-1, elements.shape[-1]), steps, axis=0).reshape(elements.shape)
+
+
+def _unroll(command: SimpleNamespace, segments: bytes) -> SimpleNamespace:
+    names = [field.name for field in SEGMENT.fields]
+    entries = np.array(
+        [list(vars(SEGMENT.unpack(segments, at)).values()) for at in range(0, len(segments), SEGMENT.size)]
+    )
+    lists = []
+    for group in range(command.groups if command.segment_step else 1):
+        own = entries[group * command.segment_step :][: command.segments]
+        counts = own[:, names.index("count")]
+        index = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        lists.append(np.column_stack([np.repeat(own, counts, axis=0), index, np.ones_like(index)]))
+    table = np.zeros((len(lists), max(map(len, lists)), len(names) + 2), np.int64)
+    for group, steps in enumerate(lists):
+        table[group, : len(steps)] = steps
+    return SimpleNamespace(**dict(zip([*names, "index", "real"], np.moveaxis(table, 2, 0), strict=True)))

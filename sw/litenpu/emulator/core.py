@@ -1,0 +1,158 @@
+"""The core's memories and its sequencer. Each command finishes before the next one starts."""
+
+import functools
+import zlib
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.emulator import output_stage
+from litenpu.emulator.array import Walk
+from litenpu.errors import DeviceError
+from litenpu.formats.commands import (
+    CONSTANT,
+    NONZERO,
+    SEGMENT,
+    TABLE_BYTES,
+    Fault,
+    Opcode,
+    Region,
+    Target,
+)
+from litenpu.formats.config import Config
+from litenpu.formats.program import dma_spans, read_commands
+
+Regions = Mapping[Region, bytearray]
+
+
+class CoreFault(DeviceError):
+    """The core stopped at command `index` of its program."""
+
+    def __init__(self, fault: Fault, index: int) -> None:
+        cause = fault.name.lower().replace("_", " ")
+        super().__init__(f"The core stopped at command {index} ({cause}); compile the model again.")
+        self.fault, self.index = fault, index
+
+
+@functools.lru_cache(maxsize=16)
+def _decode(program: bytes) -> list[SimpleNamespace | None]:
+    """A program's commands, ending with None at a bad one."""
+    commands: list[SimpleNamespace | None] = []
+    try:
+        for command in read_commands(program):
+            if not all(getattr(command, name) for name in NONZERO[command.opcode]):
+                return [*commands, None]
+            commands.append(command)
+    except ValueError:
+        return [*commands, None]
+    return commands
+
+
+class Core:
+    """`map` is the map memory, and `data_crc` covers the checked loads of the last program."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.map = bytearray(config.map_bytes)
+        self.memories = {
+            Target.MAP: self.map,
+            Target.RING: self.map,
+            Target.WEIGHTS: bytearray(config.weight_bytes),
+            Target.CONSTANTS: bytearray(config.constant_entries * config.lanes * CONSTANT.size),
+            Target.SEGMENTS: bytearray(config.segment_entries * SEGMENT.size),
+            Target.TABLES: bytearray(config.tables * TABLE_BYTES),
+        }
+        self.data_crc = 0
+        self._held = np.zeros(config.cols, np.int64)
+        self._ring: SimpleNamespace | None = None
+        self._index = 0
+
+    def run(self, regions: Regions, offset: int, size: int) -> None:
+        """Run the program of `size` bytes at `offset` in the IMAGE region."""
+        self.data_crc = 0
+        if offset + size > len(regions[Region.IMAGE]):
+            raise CoreFault(Fault.READ_OUTSIDE_REGION, 0)
+        for self._index, command in enumerate(_decode(bytes(regions[Region.IMAGE][offset : offset + size]))):
+            if command is None:
+                raise CoreFault(Fault.BAD_COMMAND, self._index)
+            if command.opcode == Opcode.LOAD:
+                self.load(command, regions)
+            else:
+                self.compute(command, regions)
+
+    def load(self, load: SimpleNamespace, regions: Regions) -> None:
+        """Run a LOAD. The rows of a RING arrive as its COMPUTE asks for them."""
+        region = regions.get(load.region, bytearray())
+        if load.target > max(Target):
+            raise CoreFault(Fault.BAD_COMMAND, self._index)
+        if load.address + (load.rows - 1) * load.pitch + load.length > len(region):
+            raise CoreFault(Fault.READ_OUTSIDE_REGION, self._index)
+        if load.checked:
+            for span in dma_spans(load):
+                self.data_crc = zlib.crc32(region[span], self.data_crc)
+        if load.target == Target.RING:
+            self._ring = load
+        elif load.target != Target.NONE:
+            self._copy_rows(load, regions, range(load.rows))
+
+    def walk(self, command: SimpleNamespace) -> Walk:
+        """The steps of a COMPUTE, from the segments that are loaded now."""
+        count = command.segments + (command.groups - 1) * command.segment_step
+        start = command.segment * SEGMENT.size
+        segments = bytes((self.memories[Target.SEGMENTS] * 2)[start : start + count * SEGMENT.size])
+        return _walk(self.config, tuple(vars(command).items()), segments)
+
+    def compute(self, command: SimpleNamespace, regions: Regions) -> None:
+        """Run a COMPUTE."""
+        walk = self.walk(command)
+        ring = self._ring if command.ring_bytes else None
+        arrived = 0
+        elements = []
+        for rows in walk.row_batches(single=ring is not None):
+            if ring is not None:
+                needed = command.top + rows.start * command.row_stride + command.span
+                needed = min(ring.rows, max(arrived, needed))
+                self._copy_rows(ring, regions, range(arrived, needed))
+                arrived = needed
+            elements.append(walk.fetch(self.map, rows))
+        if ring is not None:
+            self._copy_rows(ring, regions, range(arrived, ring.rows))
+        sums = walk.sums(elements, self.memories[Target.WEIGHTS])
+        if command.resume:
+            sums[0, 0, 0] += self._held[: command.group_width]
+        if command.hold:
+            self._held[: command.group_width] = sums[-1, -1, -1]
+            return
+        results = output_stage.finish(command, sums, self.config, self.memories)
+        self._write(command, results, regions)
+
+    def _copy_rows(self, load: SimpleNamespace, regions: Regions, rows: range) -> None:
+        memory, region = self.memories[load.target], regions[load.region]
+        for row in rows:
+            slot = row % max(1, load.ring_rows) if load.target == Target.RING else row
+            source = load.address + row * load.pitch
+            start = (load.destination + slot * load.destination_pitch) % len(memory)
+            data = region[source : source + load.length]
+            while data:
+                piece, data = data[: len(memory) - start], data[len(memory) - start :]
+                memory[start : start + len(piece)] = piece
+                start = 0
+
+    def _write(self, command: SimpleNamespace, results: NDArray[Any], regions: Regions) -> None:
+        data = results.astype("<i2" if command.wide_output else "i1", order="C").view(np.uint8)
+        addresses, used = output_stage.addresses(command)
+        if not command.to_dram:
+            np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data[:, used]
+            return
+        region = regions.get(command.region, bytearray())
+        if command.region not in (Region.SCRATCH, Region.OUTPUT) or addresses.max() >= len(region):
+            raise CoreFault(Fault.WRITE_OUTSIDE_REGION, self._index)
+        np.frombuffer(region, np.uint8)[addresses] = data[:, used]
+
+
+@functools.lru_cache(maxsize=256)
+def _walk(config: Config, command: tuple[tuple[str, int], ...], segments: bytes) -> Walk:
+    return Walk(config, SimpleNamespace(**dict(command)), segments)

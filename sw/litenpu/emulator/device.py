@@ -1,0 +1,82 @@
+"""The emulator as a `Device`: what the firmware does around the core."""
+
+import zlib
+
+from litenpu.device import Reply
+from litenpu.emulator import kernels
+from litenpu.emulator.core import Core
+from litenpu.errors import DeviceError
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import Region
+from litenpu.formats.image import HEADER, StepKind
+from litenpu.formats.program import read_steps
+
+
+class Emulator:
+    """Runs images for `board`'s core. It counts no cycles and leaves no trace."""
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self._core = Core(board.config)
+        self._jobs: list[_Job] = []
+        self._resident: int | None = None
+
+    def load(self, image: bytes) -> int:
+        if HEADER.unpack(image).fingerprint != self.board.config.fingerprint:
+            raise DeviceError("The image was compiled for another core; compile it for this board.")
+        self._jobs.append(_Job(image, self.board))
+        return len(self._jobs) - 1
+
+    def run(
+        self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
+    ) -> Reply:
+        job = self._jobs[handle]
+        job.regions[Region.INPUT][: len(inputs)] = inputs
+        warm, self._resident = self._resident == handle, None
+        for index, step in enumerate(job.steps if stop is None else job.steps[: stop[0] + 1]):
+            if step.kind not in (StepKind.SETUP, StepKind.CORE):
+                job.run_kernel(index)
+            elif stop is not None and index == stop[0] and stop[1] < step.size:
+                self._core.run(job.regions, step.offset, stop[1])
+            elif step.kind == StepKind.CORE or not warm:
+                self._core.run(job.regions, step.offset, step.size)
+                program = job.regions[Region.IMAGE][step.offset : step.offset + step.size]
+                if (zlib.crc32(program), self._core.data_crc) != (step.command_crc, step.data_crc):
+                    raise DeviceError(f"Step {index} of the image fails its CRC; compile the model again.")
+        self._resident = handle
+        return Reply(bytes(job.regions[Region.OUTPUT]), None, warm)
+
+    def read_map(self, address: int, size: int) -> bytes:
+        return bytes(self._core.map[address : address + size])
+
+    def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
+        return bytes(self._jobs[handle].regions[region][offset : offset + size])
+
+    def close(self) -> None:
+        self._jobs.clear()
+
+
+class _Job:
+    """A loaded image with its regions."""
+
+    def __init__(self, image: bytes, board: Board) -> None:
+        header = HEADER.unpack(image)
+        sizes = {
+            Region.SCRATCH: header.scratch_bytes,
+            Region.INPUT: header.input_bytes,
+            Region.OUTPUT: header.output_bytes,
+        }
+        if len(image) + sum(sizes.values()) > board.dram_bytes:
+            raise DeviceError(f"The model does not fit the DRAM of {board.name}; choose a larger board.")
+        try:
+            self.steps = read_steps(image)
+        except ValueError:
+            raise DeviceError("The image's steps are damaged; compile the model again.") from None
+        self.regions = {Region.IMAGE: bytearray(image)} | {key: bytearray(n) for key, n in sizes.items()}
+
+    def run_kernel(self, index: int) -> None:
+        step = self.steps[index]
+        parameters = self.regions[Region.IMAGE][step.offset : step.offset + step.size]
+        source = self.regions[step.source_region][step.source : step.source + step.source_bytes]
+        result = kernels.run_kernel(StepKind(step.kind), bytes(parameters), bytes(source))
+        self.regions[step.destination_region][step.destination : step.destination + len(result)] = result

@@ -1,0 +1,184 @@
+"""A compiled model, and the `.lnpu` file that holds it.
+
+The file is the device's part (`formats.image`), followed by what only the host needs: names, shapes and the
+integer graph from which the model can be compiled again for another core.
+"""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu import archive
+from litenpu.errors import InputError
+from litenpu.formats.commands import Region
+from litenpu.formats.config import Config
+from litenpu.formats.image import HEADER, MAGIC, VERSION
+from litenpu.graph import Graph, Operator, Quantisation, Tensor
+
+CRC_START = next(position for field, position in HEADER.positions() if field.name == "fingerprint") // 8
+"""The first byte that the header's CRC covers."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An integer tensor in one of an image's regions. At a float edge, `outer` is the model's own tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    quantisation: Quantisation | None
+    region: Region
+    offset: int
+    outer: Tensor | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def quantise(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Real values as this port's integers, rounded as TFLite's QUANTIZE does."""
+        if self.quantisation is None:
+            raise InputError(f"{self.name!r} has no quantisation, so give it an array of {self.dtype}.")
+        if np.isnan(array).any():
+            raise InputError(f"The values for {self.name!r} include NaN; give numbers only.")
+        with np.errstate(over="ignore"):
+            steps = (array.astype(np.float32) / np.float32(self.quantisation.scale)).astype(np.float64)
+        limits = np.iinfo(self.dtype)
+        rounded = np.trunc(steps + np.copysign(0.5, steps)) + self.quantisation.zero_point
+        return np.asarray(np.clip(rounded, limits.min, limits.max), self.dtype)
+
+    def dequantise(self, array: NDArray[Any]) -> NDArray[np.float32]:
+        """This port's integers as real values."""
+        if self.quantisation is None:
+            return array.astype(np.float32)
+        steps = array.astype(np.float64) - self.quantisation.zero_point
+        return np.asarray(steps * self.quantisation.scale, np.float32)
+
+    def decode(self, data: bytes) -> NDArray[Any]:
+        """The tensor, from its own `size` bytes."""
+        return np.frombuffer(data, self.dtype).reshape(self.shape).copy()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Strided bytes in a region, or in the map memory if `region` is None."""
+
+    region: Region | None
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        """Bytes from the first to the last."""
+        return 1 + sum((count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True))
+
+    def select(self, data: bytes) -> bytes:
+        """The bytes that belong here, out of the `size` bytes read at `offset`."""
+        return np.ndarray(self.shape, np.uint8, data, strides=self.strides).tobytes()
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer as it runs. After a run with `stop=(step, end)`, its result lies at `output`."""
+
+    name: str
+    kind: str
+    step: int
+    end: int
+    computes: int
+    """Its COMPUTE commands, each of which leaves one record in a trace. A CPU kernel has none."""
+    macs: int
+    output: Place
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A span of on-chip `memory`, in use from layer `first` to layer `last`."""
+
+    memory: str
+    name: str
+    start: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Image:
+    """A model compiled for one configuration. Only `device` goes to the device."""
+
+    config: Config
+    device: bytes
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    layers: tuple[Layer, ...]
+    graph: Graph
+    tensors: tuple[Port, ...] = ()
+    """Compiled with `fuse=False`: every intermediate result, all of which stand in DRAM after a run."""
+    allocations: tuple[Allocation, ...] = ()
+    version: int = VERSION
+
+    def pack_inputs(self, arrays: Sequence[NDArray[Any]]) -> bytes:
+        """The input region for one inference. Float arrays are quantised."""
+        if len(arrays) != len(self.inputs):
+            raise InputError(f"The model takes {len(self.inputs)} inputs, not {len(arrays)}; give one each.")
+        region = bytearray(HEADER.unpack(self.device).input_bytes)
+        for port, array in zip(self.inputs, arrays, strict=True):
+            values = port.quantise(array) if array.dtype.kind == "f" else array
+            if values.size != math.prod(port.shape) or not np.can_cast(values.dtype, port.dtype, "equiv"):
+                raise InputError(
+                    f"Input {port.name!r} is {array.dtype} of shape {array.shape}; "
+                    f"give {port.dtype} or float of shape {port.shape}."
+                )
+            region[port.offset : port.offset + port.size] = values.astype(port.dtype).tobytes()
+        return bytes(region)
+
+    def unpack_outputs(self, region: bytes) -> list[NDArray[Any]]:
+        """The outputs in the model's own order, type and shape, from the output region."""
+        arrays = []
+        for port in self.outputs:
+            array = port.decode(region[port.offset : port.offset + port.size])
+            arrays.append(array if port.outer is None else port.dequantise(array).reshape(port.outer.shape))
+        return arrays
+
+    def to_bytes(self) -> bytes:
+        """The contents of a `.lnpu` file."""
+        host = {name: value for name, value in vars(self).items() if name not in ("device", "version")}
+        return self.device + archive.dump(host, _CLASSES)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Image":
+        """Read a `.lnpu` file. `compiler.retarget` makes it fit another core or a newer format."""
+        if data[:4] != MAGIC.to_bytes(4, "little"):
+            raise InputError("This is not a LiteNPU image; make one with `litenpu compile`.")
+        try:
+            header = HEADER.unpack(data)
+            if header.version > VERSION:
+                raise InputError(
+                    f"The image has format {header.version} and this LiteNPU reads up to {VERSION}; "
+                    "upgrade LiteNPU or compile the model again."
+                )
+            if not header.version or zlib.crc32(data[CRC_START : header.size]) != header.crc:
+                raise ValueError("its CRC is wrong")
+            host = archive.load(data[header.size :], _CLASSES)
+            image = archive.build(cls, {**host, "device": data[: header.size], "version": header.version})
+            image._check_ports()
+        except ValueError as error:
+            raise InputError(f"The image is damaged ({error}); copy it or compile it again.") from None
+        return image
+
+    def _check_ports(self) -> None:
+        header = HEADER.unpack(self.device)
+        for ports, size in ((self.inputs, header.input_bytes), (self.outputs, header.output_bytes)):
+            for port in ports:
+                if min(port.shape, default=1) < 1 or not 0 <= port.offset <= size - port.size:
+                    raise ValueError(f"{port.name!r} lies outside its region")
+
+
+_CLASSES = (Config, Port, Place, Layer, Allocation, Graph, Operator, Tensor, Quantisation, Region)
