@@ -1,0 +1,144 @@
+"""Cuts LOAD commands and the program itself into bursts for the DMA."""
+
+from litex.gen import LiteXModule
+from migen import FSM, If, Mux, NextState, NextValue, Signal
+
+from litenpu.cores.hdl import Payload, Value, copy, data_signal, endpoint, fields, fired, log2, register, wire
+from litenpu.cores.payloads import BURST_WORDS, DRAM_WORD_BITS, INDEX_BITS
+from litenpu.formats.commands import ADDRESS_BITS, LOAD, Region, Target
+from litenpu.formats.config import WORD_BYTES
+
+OFFSET_BITS = log2(WORD_BYTES)
+
+PROGRAM = max(Target) + 1
+"""The target of the program's own words."""
+
+PROGRAM_BURST = 16
+
+QUEUED_LOAD: Payload = [*((field.name, field.bits) for field in LOAD.fields), ("index", INDEX_BITS)]
+
+DELIVERY: Payload = [
+    ("words", BURST_WORDS.bit_length()),
+    ("target", LOAD["target"].bits),
+    ("checked", 1),
+    ("destination", LOAD["destination"].bits),
+    ("head", OFFSET_BITS),
+    ("tail", OFFSET_BITS),
+    ("row_end", 1),
+    ("load_end", 1),
+]
+"""Where a burst's words go. Byte `head` of the first word and byte `tail` of the last are the outermost."""
+
+BURST: Payload = [*DELIVERY, ("region", 2), ("word", DRAM_WORD_BITS), ("index", INDEX_BITS)]
+
+
+class LoadSplitter(LiteXModule):
+    """From `QUEUED_LOAD`s to `BURST`s, one every two cycles; both sides can stall.
+
+    A row for the ring waits until `rows_freed` has made a slot for it.
+    """
+
+    def __init__(self) -> None:
+        self.sink = sink = endpoint(QUEUED_LOAD)
+        self.source = source = endpoint(BURST)
+        self.rows_freed = Signal(16)
+
+        load = fields(LOAD)
+        address = data_signal(ADDRESS_BITS + 2, "address")
+        extent = data_signal(ADDRESS_BITS + 1, "extent")
+        words_after = extent[OFFSET_BITS:]
+        destination = data_signal(len(load.destination), "destination")
+        row, slot = data_signal(16, "row"), data_signal(16, "slot")
+        ring = register(self, load.target == Target.RING, 1)
+        limit = register(self, self.rows_freed + load.ring_rows, 17)
+        last_slot, last_row = (
+            register(self, count == total, 1) for count, total in ((slot, load.ring_rows), (row, load.rows))
+        )
+        blocked = register(self, ring & (row >= limit), 1)
+        final = wire(self, words_after[log2(BURST_WORDS) :] == 0, 1)
+
+        self.fsm = fsm = FSM()
+        fsm.act(
+            "IDLE",
+            sink.ready.eq(1),
+            If(sink.valid, NextState("SETTLE")),
+        )
+        self.sync += If(
+            fsm.ongoing("IDLE"),
+            copy(sink, load, *(field.name for field in LOAD.fields)),
+            copy(sink, source, "target", "checked", "region", "index"),
+            address.eq(sink.address),
+            destination.eq(sink.destination),
+            row.eq(0),
+            slot.eq(0),
+        )
+        fsm.act("SETTLE", NextState("LIMIT"))
+        fsm.act("LIMIT", NextState("ROW"))
+        fsm.act(
+            "ROW",
+            NextValue(source.word, address[OFFSET_BITS:]),
+            NextValue(source.head, address[:OFFSET_BITS]),
+            NextValue(source.destination, destination - address[:OFFSET_BITS]),
+            NextValue(extent, load.length + address[:OFFSET_BITS] - 1),
+            If(~blocked, NextValue(row, row + 1), NextValue(slot, slot + 1), NextState("MEASURE")),
+        )
+        fsm.act(
+            "MEASURE",
+            NextValue(source.words, Mux(final, words_after[: log2(BURST_WORDS)] + 1, BURST_WORDS)),
+            NextValue(source.tail, Mux(final, extent[:OFFSET_BITS], WORD_BYTES - 1)),
+            NextValue(source.row_end, final),
+            NextState("BURST"),
+        )
+        wraps = ring & last_slot
+        self.comb += source.load_end.eq(source.row_end & last_row)
+        fsm.act(
+            "BURST",
+            source.valid.eq(1),
+            If(
+                source.ready,
+                NextValue(source.word, source.word + BURST_WORDS),
+                NextValue(source.head, 0),
+                NextValue(source.destination, source.destination + BURST_WORDS * WORD_BYTES),
+                NextValue(extent, extent - BURST_WORDS * WORD_BYTES),
+                NextState("MEASURE"),
+                If(
+                    source.row_end,
+                    NextValue(address, address + load.pitch),
+                    NextValue(
+                        destination, Mux(wraps, load.destination, destination + load.destination_pitch)
+                    ),
+                    If(wraps, NextValue(slot, 0)),
+                    If(last_row, NextState("IDLE")).Else(NextState("ROW")),
+                ),
+            ),
+        )
+
+
+class ProgramFetcher(LiteXModule):
+    """After `start`, asks for the `size` words from word `offset` of the image, never more than `room` ahead.
+
+    `taken` pulses for each word that leaves the buffer. `source` can stall.
+    """
+
+    def __init__(self, offset: Value, size: Value, room: int) -> None:
+        self.start = Signal()
+        self.taken = Signal()
+        self.source = source = endpoint(BURST)
+
+        left = Signal(len(size))
+        reserved = Signal(max=room + 1)
+        self.comb += [source.target.eq(PROGRAM), source.region.eq(Region.IMAGE)]
+        self.sync += [
+            reserved.eq(reserved + Mux(fired(source), source.words, 0) - self.taken),
+            If(
+                ~source.valid,
+                source.valid.eq((left != 0) & (reserved <= room - PROGRAM_BURST)),
+                source.words.eq(Mux(left[log2(PROGRAM_BURST) :] != 0, PROGRAM_BURST, left)),
+            ).Elif(
+                source.ready,
+                source.valid.eq(0),
+                source.word.eq(source.word + PROGRAM_BURST),
+                left.eq(left - source.words),
+            ),
+            If(self.start, source.word.eq(offset), left.eq(size)),
+        ]

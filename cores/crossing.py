@@ -1,0 +1,25 @@
+"""The clock domain crossing between the engine and the DRAM port."""
+
+from litex.gen import LiteXModule
+from litex.soc.interconnect import stream
+from migen import ClockDomainsRenamer
+
+from litenpu.cores import payloads
+from litenpu.cores.hdl import Payload, Value
+from litenpu.cores.primitives import stored_in
+
+
+class Crossing(LiteXModule):
+    """`reads` and `writes` lead from `core` to `sys`, and `data` back. Both domains are reset together.
+
+    `reads` is short, so that the program's own bursts wait behind few others.
+    """
+
+    def __init__(self) -> None:
+        def queue(payload: Payload, depth: int, write: str, read: str) -> Value:
+            fifo = stored_in("distributed", stream.AsyncFIFO(payload, depth))
+            return ClockDomainsRenamer({"write": write, "read": read})(fifo)
+
+        self.reads = queue(payloads.DRAM_READ, 4, "core", "sys")
+        self.writes = queue(payloads.DRAM_WRITE, 16, "core", "sys")
+        self.data = queue(payloads.DRAM_DATA, 16, "sys", "core")

@@ -1,0 +1,81 @@
+"""The stages that one COMPUTE runs through, from the window reader to the packer."""
+
+from litex.gen import LiteXModule
+from migen import Cat, If, Signal
+
+from litenpu.cores.drain import Drain
+from litenpu.cores.hdl import Value, copy, register
+from litenpu.cores.line_buffer import WaterLevel
+from litenpu.cores.lookup import Lookup
+from litenpu.cores.mac_array import MacArray
+from litenpu.cores.operands import OperandFetch
+from litenpu.cores.pacer import Pacer
+from litenpu.cores.packer import Packer
+from litenpu.cores.pool import PoolUnit
+from litenpu.cores.primitives import Primitives
+from litenpu.cores.requantiser import Requantiser
+from litenpu.cores.window import WindowReader
+from litenpu.formats.commands import Pool, Target
+from litenpu.formats.config import Config
+
+
+class Datapath(LiteXModule):
+    """`start` runs `command`, which must hold still until `busy`, high from the second cycle on, has fallen.
+
+    `source` gives the results as pieces and cannot stall; while `room` is low no more sums are finished.
+    `fills[target]` writes the memories.
+    """
+
+    def __init__(self, config: Config, command: Value, primitives: Primitives) -> None:
+        self.start = Signal()
+        self.room = Signal()
+        self.busy = Signal()
+
+        self.level = WaterLevel(command)
+        self.reader = WindowReader(config, command)
+        self.pacer = Pacer(config, command)
+        self.fetch = OperandFetch(config, command)
+        self.array = MacArray(config, self.fetch.weights.data, primitives)
+        self.drain = Drain(config, command)
+        self.requantiser = Requantiser(config, command, primitives)
+        self.lookup = Lookup(config, command)
+        self.pool = PoolUnit(config, command, primitives)
+        self.packer = Packer(config, command)
+
+        self.source = self.packer.source
+        self.fills = {
+            Target.MAP: self.fetch.line_buffer.fill,
+            Target.WEIGHTS: self.fetch.weights.fill,
+            Target.CONSTANTS: self.requantiser.fill,
+            Target.SEGMENTS: self.reader.fill,
+            Target.TABLES: self.lookup.fill,
+        }
+
+        later = register(self, self.start, 1)
+        self.comb += [
+            [stage.start.eq(self.start) for stage in (self.level, self.reader.walker)],
+            [stage.start.eq(later) for stage in (self.fetch, self.drain, self.pool, self.packer)],
+            self.reader.walker.rows_written.eq(self.level.written),
+            self.level.row_read.eq(self.fetch.row_read),
+            self.pacer.room.eq(self.room),
+            self.reader.source.connect(self.pacer.sink),
+            self.pacer.source.connect(self.fetch.sink),
+            self.fetch.source.connect(self.array.sink),
+            self.array.source.connect(self.drain.sink),
+            self.drain.source.connect(self.requantiser.sink),
+            self.requantiser.source.connect(self.lookup.sink),
+            self.lookup.source.connect(self.pool.sink, omit={"valid"}),
+        ]
+
+        pooling = register(self, command.pool != Pool.NONE, 1)
+        names = ["valid", "last", *(name for name, _ in self.packer.sink.description.payload_layout)]
+        self.comb += self.pool.sink.valid.eq(self.lookup.source.valid & pooling)
+        self.sync += If(pooling, copy(self.pool.source, self.packer.sink, *names)).Else(
+            copy(self.lookup.source, self.packer.sink, *names)
+        )
+
+        # A ring's last rows may lie below the last window, and must not arrive during the next command.
+        filling = (command.ring_bytes != 0) & (self.level.written != command.height)
+        stages = (self.reader, self.fetch, self.array, self.requantiser, self.lookup, self.pool)
+        active = Cat(*(stage.busy for stage in stages), self.packer.sink.valid | self.source.valid, filling)
+        self.comb += self.busy.eq(register(self, active, len(active)) != 0)

@@ -1,0 +1,51 @@
+"""Takes finished sums off the accumulators and feeds them to the lanes."""
+
+from litex.gen import LiteXModule
+from migen import If, Mux, Signal
+
+from litenpu.cores import payloads
+from litenpu.cores.hdl import Value, data_signal, endpoint, log2, members, register
+from litenpu.formats.commands import ACCUMULATOR_BITS
+from litenpu.formats.config import Config
+
+
+class Drain(LiteXModule):
+    """Copies all columns at once, so the array goes on, and shifts them out `config.lanes` a cycle.
+
+    The first beat leaves a cycle after `sink`, with its entry in the constant memory. It never stalls: the
+    pacer keeps sums far enough apart.
+    """
+
+    def __init__(self, config: Config, command: Value) -> None:
+        self.start = Signal()
+        self.sink = sink = endpoint(payloads.sums(config))
+        self.source = source = endpoint(payloads.raw_beat(config))
+
+        lanes = config.lanes
+        held = members(source, "value") + [
+            data_signal(ACCUMULATOR_BITS, "held") for _ in range(config.cols - lanes)
+        ]
+        columns = data_signal(5, "columns")
+        first_constant = data_signal(len(source.constant), "first_constant")
+        beats = register(self, (command.group_width + (lanes - 1)) >> log2(lanes), 6)
+        self.comb += [source.last.eq(columns <= lanes), source.count.eq(Mux(source.last, columns, lanes))]
+        self.sync += [
+            If(
+                sink.valid,
+                source.valid.eq(1),
+                [copy.eq(value) for copy, value in zip(held, members(sink, "value"), strict=True)],
+                columns.eq(Mux(sink.tail, command.tail, command.group_width)),
+                source.constant.eq(first_constant),
+                If(
+                    sink.group_end & ~command.uniform,
+                    first_constant.eq(Mux(sink.tail, command.constant, first_constant + beats)),
+                ),
+            ).Elif(
+                source.valid,
+                source.valid.eq(~source.last),
+                [near.eq(far) for near, far in zip(held, held[lanes:], strict=False)],
+                columns.eq(columns - lanes),
+                If(~command.uniform, source.constant.eq(source.constant + 1)),
+            ),
+            If(self.start, first_constant.eq(command.constant)),
+        ]

@@ -1,0 +1,81 @@
+"""The one seam to the FPGA vendor: multipliers, and where memories go."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from litex.gen import LiteXModule
+from migen import READ_FIRST, ClockSignal, If, Instance, Memory, Module
+
+from litenpu.cores.hdl import Value, data_signal, delayed, named_signal, register, wire
+
+MULTIPLIER_LATENCY = 3
+
+Style = Literal["block", "distributed"]
+ModuleT = TypeVar("ModuleT", bound=Module)
+
+
+@dataclass(frozen=True)
+class Primitives:
+    multiply: Callable[[Module, Value, Value, int, Value], Value]
+    """multiply(module, a, b, bits, enable): the 2 * `bits` wide product of two signed `bits` wide values,
+    `MULTIPLIER_LATENCY` enabled cycles later. `bits` is at most 18."""
+
+
+def _inferred_multiply(module: Module, a: Value, b: Value, bits: int, enable: Value) -> Value:
+    left, right = data_signal(bits, "factor"), data_signal(bits, "factor")
+    left.signed = right.signed = True
+    module.sync += If(enable, left.eq(a), right.eq(b))
+    return delayed(module, register(module, left * right, 2 * bits, enable, "product"), 1, enable)
+
+
+def _ecp5_multiply(module: Module, a: Value, b: Value, bits: int, enable: Value) -> Value:
+    """Yosys infers no DSP registers, and nextpnr times a MULT18X18D only with all three enabled."""
+    spare = 18 - bits
+    product = named_signal(2 * bits, "product")
+    pins = {f"o_P{2 * spare + i}": product[i] for i in range(2 * bits)}
+    for pin, value in ("A", a), ("B", b):
+        # In the top bits, a factor needs no wires for its sign.
+        factor = wire(module, value, bits, "factor")
+        pins |= {f"i_{pin}{i}": factor[i - spare] if i >= spare else 0 for i in range(18)}
+    registers = {f"p_REG_{name}_CLK": "CLK0" for name in ("INPUTA", "INPUTB", "PIPELINE", "OUTPUT")}
+    controls = {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0, "i_RST0": 0}
+    module.specials += Instance(
+        "MULT18X18D", i_CLK0=ClockSignal(), i_CE0=enable, **registers, **controls, **pins
+    )
+    return product
+
+
+PORTABLE = Primitives(_inferred_multiply)
+ECP5 = Primitives(_ecp5_multiply)
+
+
+def stored_in(style: Style, module: ModuleT) -> ModuleT:
+    """Put the memories of `module` in block or LUT RAM.
+
+    No stage uses a word that it reads in the cycle of its write, so block RAM needs no bypass logic.
+    """
+    for special in module._fragment.specials:
+        if isinstance(special, Memory):
+            special.attr = {("ram_style", style), *([("no_rw_check", 1)] if style == "block" else [])}
+    for _, child in module._submodules:
+        stored_in(style, child)
+    return module
+
+
+class BlockRam(LiteXModule):
+    """A write port (`adr`, `dat_w`, `we`) and a read port (`adr`, `re`, and `dat_r` a cycle later)."""
+
+    def __init__(self, width: int, depth: int, name: str) -> None:
+        memory = Memory(width, depth, name=name)
+        self.write = memory.get_port(write_capable=True, mode=READ_FIRST)
+        self.read = memory.get_port(has_re=True, mode=READ_FIRST)
+        self.specials += memory, self.write, self.read
+        stored_in("block", self)
+
+    def store(self, enable: Value, address: Value, data: Value) -> None:
+        self.comb += [self.write.we.eq(enable), self.write.adr.eq(address), self.write.dat_w.eq(data)]
+
+    def fetch(self, enable: Value, address: Value) -> Value:
+        self.comb += [self.read.re.eq(enable), self.read.adr.eq(address)]
+        return self.read.dat_r

@@ -1,0 +1,101 @@
+"""The sequencer: decodes the program and dispatches its commands in order."""
+
+from litex.gen import LiteXModule
+from migen import FSM, If, Mux, NextState, NextValue, Signal
+
+from litenpu.cores import payloads
+from litenpu.cores.bursts import QUEUED_LOAD
+from litenpu.cores.hdl import Value, any_of, copy, data_signal, endpoint, fields, fired, gather, register
+from litenpu.cores.payloads import INDEX_BITS, WORD_BITS
+from litenpu.formats.commands import COMPUTE, LOAD, LOAD_QUEUE, NONZERO, Opcode, Rounding, Target
+from litenpu.formats.config import MAX_DELAY, WORD_BYTES, Config
+
+
+class Sequencer(LiteXModule):
+    """After `start`, takes `size` words from `sink`, and stays `busy` until their commands have finished.
+
+    A LOAD leaves on `loads`. A COMPUTE is decoded while the one before it runs; it is copied to `command`,
+    and `launch` pulses, once `computing` is low and enough `load_done` pulses have come. `computing` must
+    rise with `launch`. A bad command raises `fault`, and is number `index` of the program.
+    """
+
+    def __init__(self, config: Config, size: Value) -> None:
+        self.start = Signal()
+        self.halt = Signal()
+        self.sink = sink = endpoint(payloads.DRAM_DATA)
+        self.loads = loads = endpoint(QUEUED_LOAD)
+        self.load_done = Signal()
+        self.ring_begins = Signal()
+        self.command = fields(COMPUTE)
+        self.launch = Signal()
+        self.computing = Signal()
+        self.index = Signal(INDEX_BITS)
+        self.fault = Signal()
+        self.busy = Signal()
+
+        words = [data_signal(WORD_BITS, "word") for _ in range(COMPUTE.size // WORD_BYTES)]
+        position = Signal(len(words), reset=1)
+        self.sync += [If(sink.ready & position[at], word.eq(sink.data)) for at, word in enumerate(words)]
+        load, compute = fields(LOAD), fields(COMPUTE)
+        self.comb += [gather(LOAD, load, words), gather(COMPUTE, compute, words)]
+
+        is_load = load.opcode == Opcode.LOAD
+        ring = load.target == Target.RING
+        bad_load = [load.target > max(Target), ring & (load.ring_rows == 0)]
+        bad_compute = [
+            compute.opcode != Opcode.COMPUTE,
+            compute.group_width > config.cols,
+            compute.tail > config.cols,
+            compute.delay > MAX_DELAY,
+            compute.rounding > max(Rounding),
+        ]
+        bad_load += [getattr(load, name) == 0 for name in NONZERO[Opcode.LOAD]]
+        bad_compute += [getattr(compute, name) == 0 for name in NONZERO[Opcode.COMPUTE]]
+        bad_load, bad_compute = (register(self, any_of(reasons), 1) for reasons in (bad_load, bad_compute))
+
+        left = Signal(len(size))
+        exhausted = Signal()
+        unfinished = Signal(max=4 * LOAD_QUEUE)
+        self.sync += [
+            If(fired(sink), left.eq(left - 1), exhausted.eq(left == 1)),
+            If(self.start, left.eq(size), exhausted.eq(size == 0)),
+            unfinished.eq(unfinished + fired(loads) - self.load_done),
+            self.ring_begins.eq(fired(loads) & ring),
+        ]
+        loaded = register(self, unfinished <= compute.wait, 1)
+        held = register(self, (load.barrier | ring), 1)
+        self.comb += [copy(load, loads, *(field.name for field in LOAD.fields)), loads.index.eq(self.index)]
+
+        # `accepted` is a register of its own, because it enables every bit of `command`.
+        accepted = Signal()
+        self.sync += [
+            If(accepted, copy(compute, self.command, *(field.name for field in COMPUTE.fields))),
+            self.launch.eq(accepted),
+        ]
+        dispatched = [NextValue(self.index, self.index + 1), NextValue(position, 1), NextState("FETCH")]
+        complete = Mux(is_load, position[LOAD.size // WORD_BYTES - 1], position[-1])
+        self.fsm = fsm = FSM()
+        fsm.act("IDLE", If(self.start, NextValue(self.index, 0), NextState("FETCH")))
+        fsm.act(
+            "FETCH",
+            sink.ready.eq(1),
+            If(sink.valid, NextValue(position, position << 1), If(complete, NextState("CHECK"))),
+            If(exhausted, If(position[0], NextState("FINISH")).Else(NextState("FAULT"))),
+        )
+        fsm.act("CHECK", If(is_load, NextState("LOAD")).Else(NextState("COMPUTE")))
+        fsm.act(
+            "LOAD",
+            loads.valid.eq(~bad_load & ~self.halt & ~(held & self.computing) & ~unfinished[-1]),
+            If(fired(loads), dispatched),
+            If(bad_load, NextState("FAULT")),
+        )
+        fsm.act(
+            "COMPUTE",
+            If(bad_compute, NextState("FAULT")).Elif(
+                loaded & ~self.computing & ~self.halt, NextValue(accepted, 1), NextState("LAUNCH")
+            ),
+        )
+        fsm.act("LAUNCH", NextValue(accepted, 0), dispatched)
+        fsm.act("FINISH", If(~self.computing & (unfinished == 0), NextState("IDLE")))
+        fsm.act("FAULT", self.fault.eq(1))
+        self.comb += self.busy.eq(~fsm.ongoing("IDLE"))

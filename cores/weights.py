@@ -1,0 +1,47 @@
+"""The weight memory."""
+
+from litex.gen import LiteXModule
+from migen import Mux, Signal
+
+from litenpu.cores import payloads
+from litenpu.cores.hdl import chunks, delayed, endpoint, log2, register, valid_chain
+from litenpu.cores.primitives import BlockRam
+from litenpu.formats.config import WORD_BYTES, Config
+
+
+class WeightMemory(LiteXModule):
+    """One word holds a weight for every MAC.
+
+    `fill` writes a DMA word. `read` at word `address` gives the bytes `data`, `LATENCY` cycles later and
+    straight from the block RAMs. Neither stalls.
+    """
+
+    LATENCY = 2
+
+    def __init__(self, config: Config) -> None:
+        self.fill = fill = endpoint(payloads.FILL)
+        self.read = Signal()
+        self.address = Signal(log2(config.weight_words))
+
+        slices = max(1, config.macs // WORD_BYTES)
+        depth = config.weight_bytes // WORD_BYTES // slices
+        self.rams = [BlockRam(payloads.WORD_BITS, depth, "weights") for _ in range(slices)]
+        self.submodules += self.rams
+
+        # Two registers on the way in, because the RAMs lie all over the chip.
+        filling = valid_chain(self, fill.valid, 1)
+        word = register(self, fill.address[log2(WORD_BYTES) :], log2(depth * slices), filling[0])
+        data = register(
+            self, register(self, fill.data, len(fill.data), filling[0]), len(fill.data), filling[1]
+        )
+        row = register(self, word[log2(slices) :], log2(depth), filling[1])
+        for index, ram in enumerate(self.rams):
+            ram.store(register(self, filling[1] & (word & slices - 1 == index), 1), row, data)
+
+        reading = valid_chain(self, self.read, 1)
+        address = register(self, self.address, len(self.address), reading[0])
+        stored = [ram.fetch(reading[1], address[-log2(depth) :]) for ram in self.rams]
+        self.data = [byte for bits in stored for byte in chunks(bits, 8)]
+        if config.macs < WORD_BYTES:
+            upper = delayed(self, address[0], 1)
+            self.data = [Mux(upper, self.data[config.macs + i], self.data[i]) for i in range(config.macs)]

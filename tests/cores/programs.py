@@ -1,0 +1,164 @@
+"""Programs written by hand or drawn at random, with no compiler in between."""
+
+import numpy as np
+
+from litenpu.formats.commands import (
+    COMPUTE,
+    LOAD,
+    SEGMENT,
+    TABLE_BYTES,
+    Opcode,
+    Operand,
+    Pool,
+    Region,
+    Rounding,
+    Target,
+    pack_constant,
+)
+from litenpu.formats.config import Config
+
+SMALL = Config(
+    rows=8, cols=8, lanes=2, weight_bytes=8192, map_bytes=4096, constant_entries=64, segment_entries=64, pool_slots=64
+)  # fmt: skip
+
+ONE_SUM = dict(rows=1, groups=1, pixels=1, segments=1, group_width=1, tail=1, width=1, height=1)
+NO_POOL = dict(pool_width=1, pool_height=1, out_pixels=1, low=-128, high=127)
+
+
+class Program:
+    """Collects commands, and the data that they load, into an image region."""
+
+    def __init__(self):
+        self.data, self.commands = bytearray(), []
+
+    def add(self, data):
+        offset = len(self.data)
+        self.data += bytes(data) + bytes(-len(data) % 8)
+        return offset
+
+    def load(self, target, **fields):
+        self.commands.append(LOAD.pack(**{"opcode": Opcode.LOAD, "target": target, "rows": 1, **fields}))
+
+    def fill(self, target, data, destination=0):
+        address = self.add(data)
+        self.load(target, address=address, length=len(data), destination=destination, barrier=1, checked=1)
+
+    def compute(self, **fields):
+        self.commands.append(COMPUTE.pack(**{"opcode": Opcode.COMPUTE, **ONE_SUM, **NO_POOL, **fields}))
+
+    def finish(self, **sizes):
+        """The arguments of a core's `run`. Other regions are given by their lower-case names and sizes."""
+        program = b"".join(self.commands)
+        regions = {Region[name.upper()]: bytearray(size) for name, size in sizes.items()}
+        return {Region.IMAGE: self.data + program, **regions}, len(self.data), len(program)
+
+
+def copy_program(config, data, **fields):
+    """Copies `data`, a whole number of array columns, through the array to the output region."""
+    program = Program()
+    program.fill(Target.MAP, data)
+    program.fill(Target.SEGMENTS, SEGMENT.pack(count=1, weight=1, operand=Operand.IMMEDIATE))
+    program.fill(Target.CONSTANTS, pack_constant(0, 2, 1, Rounding.ONCE) * config.lanes)
+    pixels = len(data) // config.cols
+    program.compute(
+        **dict(pixels=pixels, out_pixels=pixels, width=len(data), depthwise=1, uniform=1, to_dram=1)
+        | dict.fromkeys(("group_width", "tail", "pixel_step", "out_pixel_step"), config.cols)
+        | {"region": Region.OUTPUT, **fields}
+    )
+    return program
+
+
+def random_program(config, seed):
+    """One COMPUTE that uses the command's fields in any valid combination, on random memories."""
+    rng = np.random.default_rng(seed)
+
+    def pick(low, high):
+        return int(rng.integers(low, high + 1))
+
+    def maybe(odds=2):
+        return pick(1, odds) == 1
+
+    depthwise, wide_input, ring, wide_output = maybe(), maybe(4), maybe(), maybe(3)
+    elements = config.fetch_bytes // 2 if wide_input else config.fetch_bytes
+    group_width = pick(1, min(config.cols, elements) if depthwise else config.cols)
+    groups, count, per_group = pick(1, 3), pick(1, 3), maybe(3)
+    counts = [pick(1, 4) for _ in range(count)]
+    pool = Pool(pick(1, 3)) if maybe() else Pool.NONE
+    each = bool(pool) and maybe(3)
+    sliding = depthwise and not each and maybe()
+    pool_width, pool_height = (pick(1, 3), pick(1, 3)) if pool else (1, 1)
+    out_pixels, out_rows = pick(1, 4), pick(1, 4)
+    warmup = config.taps - 1 if sliding else 0
+    pixels = out_pixels * pool_width + warmup
+    if each:
+        pool_width, pixels = sum(counts), out_pixels
+
+    width, height, span, stride, top = pick(1, 70), pick(1, 14), pick(1, 3), pick(1, 4), pick(-2, 1)
+    pitch, start = width + pick(0, 5), pick(0, config.map_bytes // 8)
+    slots = span + pick(0, 2) if ring else 1 << 20
+
+    program = Program()
+    program.fill(Target.MAP, rng.bytes(config.map_bytes))
+    weights = rng.integers(-128, 128, (64, config.cols, config.rows), np.int8)
+    weights[:, :, elements:] = 0
+    if depthwise:
+        weights[:, :, 1::2] = weights[:, :, 2 * config.taps if sliding else 1 :] = 0
+    program.fill(Target.WEIGHTS, weights.tobytes())
+    program.fill(Target.TABLES, rng.bytes(TABLE_BYTES * config.tables))
+
+    segments = b""
+    for index, steps in enumerate(counts * groups):
+        operand = Operand(pick(0, 2 if index % count else 1)) if depthwise and maybe() else Operand.WEIGHTS
+        row, fixed = pick(0, span - 1), maybe(6)
+        segments += SEGMENT.pack(
+            row=row,
+            row_offset=config.map_bytes * 3 // 8 if fixed else row * pitch,
+            column=pick(0, 20),
+            count=steps,
+            weight=pick(0, 511) if operand else pick(0, 20),
+            operand=operand,
+            shift=pick(0, 2) if maybe(4) else 0,
+            unsigned=maybe(4),
+            fixed=fixed,
+        )
+    program.fill(Target.SEGMENTS, segments, 5 * SEGMENT.size)
+
+    rounding = Rounding(pick(0, 2))
+    bits = 17 if rounding == Rounding.WIDE else 31
+    scales = [
+        pack_constant(pick(-9999, 9999), pick(0, 2**bits - 1), bits + pick(0, 16), rounding)
+        for _ in range(min(config.constant_entries, 24) * config.lanes)
+    ]
+    program.fill(Target.CONSTANTS, b"".join(scales))
+
+    address = program.add(rng.bytes(1200)) + pick(0, 7)
+    rows = dict(
+        length=width, rows=height, pitch=width + pick(0, 9), destination=start, destination_pitch=pitch
+    )
+    program.load(Target.RING if ring else Target.MAP, address=address, ring_rows=slots % 2**16, **rows)
+
+    size = group_width * (1 + wide_output)
+    pixel_step = groups * size + pick(0, 2)
+    to_dram, limit = maybe() or 16 * pixel_step > config.map_bytes // 2, 2 ** (15 if wide_output else 7)
+    program.compute(
+        **dict(wait=ring, rows=out_rows * pool_height, groups=groups, pixels=pixels, warmup=warmup),
+        **dict(segment=5, segments=count, segment_step=count * per_group),
+        **dict(
+            step=pick(0, 20), group_step=pick(0, 9), pixel_step=pick(0, 9), left=pick(-25, 5), width=width
+        ),
+        **dict(top=top, height=height, row_stride=stride, span=span, row_step=stride % slots * pitch),
+        source=(start + (top % slots if ring else top) * pitch) % config.map_bytes,
+        **(dict(ring_bytes=slots * pitch, ring_end=start + slots * pitch) if ring else {}),
+        **dict(weight=pick(0, 9), weight_step=pick(0, 9), pad_low=pick(0, 255), pad_high=pick(0, 255)),
+        **dict(wide_input=wide_input, depthwise=depthwise, delay=sum(counts) * sliding, each=each),
+        **dict(group_width=group_width, tail=pick(1, group_width), constant=pick(0, 3), uniform=maybe(4)),
+        **dict(rounding=rounding, zero_point=pick(-99, 99), low=pick(-limit, -99), high=pick(99, limit - 1)),
+        **dict(lookup=not wide_output and maybe(3), table=pick(0, config.tables - 1)),
+        **dict(pool=pool, pool_width=pool_width, pool_height=pool_height, out_pixels=out_pixels),
+        **dict(reciprocal=pick(0, 2**17 - 1), pool_shift=pick(19, 21), wide_output=wide_output),
+        **dict(
+            to_dram=to_dram, region=Region.OUTPUT, address=pick(0, 15) + config.map_bytes // 2 * (not to_dram)
+        ),
+        **dict(out_row_step=out_pixels * pixel_step, out_group_step=size, out_pixel_step=pixel_step),
+    )
+    return program
