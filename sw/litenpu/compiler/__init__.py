@@ -1,1 +1,26 @@
-"""From an integer graph to an image."""
+"""From an integer graph to an image for one core."""
+
+from litenpu.compiler.lowering import lower
+from litenpu.compiler.schedule.build import compile_network
+from litenpu.formats.boards import Board
+from litenpu.formats.image import VERSION
+from litenpu.graph import Graph
+from litenpu.image import Image
+
+__all__ = ["compile_graph", "retarget"]
+
+
+def compile_graph(graph: Graph, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Image:
+    """Compile `graph` for `board`'s core.
+
+    Without `fuse`, every intermediate result is left in DRAM. `spare_rows` sets how many rows a line buffer
+    has beyond the kernel's height, which the compiler otherwise chooses.
+    """
+    return compile_network(lower(graph, fuse=fuse), graph, board, fuse=fuse, spare_rows=spare_rows)
+
+
+def retarget(image: Image, board: Board) -> Image:
+    """`image` if `board` can run it as it is, or else the same model compiled again."""
+    if (image.config, image.version) == (board.config, VERSION):
+        return image
+    return compile_graph(image.graph, board)

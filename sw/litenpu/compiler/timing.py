@@ -1,0 +1,180 @@
+"""The cost model: how long a core takes over a program, without running it.
+
+The compiler makes its choices with it, and `estimate` reports it. Times are in array cycles.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import COMPUTE, LOAD, Target
+from litenpu.formats.config import POOL_GAP, WORD_BYTES, Config
+
+COMMAND_GAP = 55
+"""From one COMPUTE's last step to the first step of the next."""
+
+WRITE_DRAIN = 20
+"""What a COMPUTE that writes to DRAM adds to that."""
+
+DRAM_LATENCY = 40
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The cost of a LOAD. `ring_rows` is 0 unless it fills a ring."""
+
+    size: int
+    cycles: float
+    rows: int
+    ring_rows: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """The cost of a COMPUTE that never has to wait."""
+
+    steps: int
+    cycles: float
+    write_bytes: int
+    write_cycles: float
+    rows: int
+    row_stride: int
+    span: int
+    first_rows: int
+    """Input rows that the first row of sums needs."""
+
+
+def bandwidth(board: Board) -> float:
+    """Bytes that the DMA moves in a cycle."""
+    return min(WORD_BYTES, board.dram_bytes_per_cycle)
+
+
+def _words(address: int, size: int, *pitches: int) -> float:
+    """DMA words that a piece of `size` bytes touches, on average over all that `pitches` lead to."""
+    grain = math.gcd(WORD_BYTES, *pitches)
+    starts = range(address % grain, WORD_BYTES, grain) if grain < WORD_BYTES else [address % WORD_BYTES]
+    return sum(-(-(start + size) // WORD_BYTES) for start in starts) / len(starts)
+
+
+def transfer(load: Mapping[str, int], board: Board) -> Transfer:
+    rows = load["rows"]
+    size = round(
+        rows * WORD_BYTES * _words(load["address"], load["length"], load["pitch"] if rows > 1 else 0)
+    )
+    return Transfer(
+        size, size / bandwidth(board), rows, load["ring_rows"] if load["target"] == Target.RING else 0
+    )
+
+
+def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work:
+    """`steps` is the length of a sum, for each group or for all of them."""
+    rows, groups, width = command["rows"], command["groups"], command["group_width"]
+    lengths = list(steps) * (groups // len(steps))
+    row_cycles = _group_cycles(command, lengths[-1], command["tail"], board.config)
+    row_cycles += sum(
+        count * _group_cycles(command, length, width, board.config)
+        for length, count in Counter(lengths[:-1]).items()
+    )
+    write_bytes, write_words = 0, 0.0
+    if command["to_dram"] and not command["hold"]:
+        itemsize = 1 + command["wide_output"]
+        pixels = rows // command["pool_height"] * command["out_pixels"]
+        pitches = command["out_row_step"], command["out_group_step"], command["out_pixel_step"]
+        write_bytes = pixels * ((groups - 1) * width + command["tail"]) * itemsize
+        write_words = pixels * _words(command["address"], command["tail"] * itemsize, *pitches)
+        write_words += pixels * (groups - 1) * _words(command["address"], width * itemsize, *pitches)
+    return Work(
+        rows * command["pixels"] * sum(lengths),
+        rows * row_cycles + COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0),
+        write_bytes,
+        write_words * WORD_BYTES / bandwidth(board),
+        rows,
+        command["row_stride"],
+        command["span"],
+        max(0, command["top"] + command["span"]),
+    )
+
+
+def _group_cycles(command: Mapping[str, int], steps: int, columns: int, config: Config) -> int:
+    drain = max(-(-columns // config.lanes), POOL_GAP if command["pool"] else 1)
+    if command["each"]:
+        return command["pixels"] * steps * drain
+    return (command["pixels"] - command["warmup"]) * max(steps, drain) + command["warmup"] * steps
+
+
+class Timeline:
+    """Takes a program's commands in order. `ends` holds the cycle at which each COMPUTE finishes.
+
+    A COMPUTE shares DRAM with the loads that follow it, so its end is settled only when something waits for it.
+    """
+
+    def __init__(self, board: Board) -> None:
+        self.ends: list[float] = []
+        self._rate = bandwidth(board)
+        self._now = 0.0
+        self._queue: deque[float] = deque()
+        self._fetching = 0.0
+        self._running: Work | None = None
+        self._ring: Transfer | None = None
+
+    def load(self, transfer: Transfer, barrier: bool = False) -> None:
+        self._fetching += LOAD.size / self._rate
+        if barrier or transfer.ring_rows:
+            self._settle()
+        if transfer.ring_rows:
+            self._ring = transfer
+        else:
+            self._queue.append(transfer.cycles + (0 if self._queue else DRAM_LATENCY))
+
+    def compute(self, work: Work, wait: int = 0) -> None:
+        self._fetching += COMPUTE.size / self._rate
+        self._settle()
+        while len(self._queue) > (0 if self._ring else wait):
+            self._now += self._queue.popleft()
+        self._running = work
+
+    def finish(self) -> float:
+        """The cycle at which the program ends."""
+        self._settle()
+        return self._now + sum(self._queue)
+
+    def _settle(self) -> None:
+        work, fetching = self._running, self._fetching
+        self._running, self._fetching = None, 0.0
+        if work is None:
+            self._now += fetching
+            return
+        traffic = fetching + work.write_cycles
+        if self._ring:
+            duration = _ring_cycles(work, self._ring)
+            last_row = work.cycles / work.rows
+            traffic += self._ring.cycles
+            duration = max(
+                duration, traffic + DRAM_LATENCY + max(0.0, last_row - work.write_cycles / work.rows)
+            )
+            idle = min(duration - traffic, last_row)
+            self._ring = None
+        else:
+            duration = max(work.cycles, traffic + min(sum(self._queue), work.write_cycles))
+            idle = duration - traffic
+        self._now += duration
+        self.ends.append(self._now)
+        while self._queue and idle >= self._queue[0]:
+            idle -= self._queue.popleft()
+        if self._queue:
+            self._queue[0] -= idle
+
+
+def _ring_cycles(work: Work, ring: Transfer) -> float:
+    """Filling the first window, then the rows of sums, which wait for the rows that had no spare slot."""
+    row_load = ring.cycles / ring.rows
+    spare = ring.ring_rows - work.span
+    stall = 0.0
+    if ring.ring_rows < ring.rows and spare < work.row_stride:
+        stall = DRAM_LATENCY + (work.row_stride - spare) * row_load
+    elif ring.ring_rows < ring.rows:
+        slack = spare // work.row_stride * work.cycles / work.rows
+        stall = max(0.0, DRAM_LATENCY + work.row_stride * row_load - slack) / (spare // work.row_stride + 1)
+    return DRAM_LATENCY + min(work.first_rows, ring.rows) * row_load + work.cycles + (work.rows - 1) * stall
