@@ -1,11 +1,18 @@
 """The graph that every importer produces. Operators have TFLite's names, operands and semantics."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from litenpu.errors import InputError
+
+MAX_OPERATORS = 10_000
+MAX_TENSOR_BYTES = 128 << 20
+MAX_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,29 @@ class Tensor:
     quantisation: Quantisation | None = None
     data: NDArray[Any] | None = None
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def scale(self) -> float:
+        return self.quantisation.scale if self.quantisation else 1.0
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantisation.zero_point if self.quantisation else 0
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """The data of a tensor that has to be a constant."""
+        if self.data is None:
+            raise ValueError(f"{self.name!r} is not a constant")
+        return self.data
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
@@ -42,13 +72,29 @@ class Operator:
 
     `options` has the fields of TFLite's options table under their schema names (`stride_w`,
     `fused_activation_function`), with enumerations as strings ("SAME", "RELU6"). `padding` may also be
-    explicit: ((top, bottom), (left, right)).
+    explicit: ((top, bottom), (left, right)). Pools ignore padding, unless `pad_value` says what it holds.
+    `index` is the operator's position in the imported graph, which the compiler's passes set and keep.
     """
 
     kind: str
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
+    index: int = 0
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int) -> Tensor:
+        """An operand that has to be there."""
+        tensor = self.optional(position)
+        if tensor is None:
+            raise IndexError(f"{self.kind} has no operand {position}")
+        return tensor
 
 
 @dataclass(frozen=True)
@@ -58,3 +104,8 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+
+def check_operator_count(count: int) -> None:
+    if count > MAX_OPERATORS:
+        raise InputError(f"The model has {count:,} operators, over the limit of {MAX_OPERATORS:,}; split it.")

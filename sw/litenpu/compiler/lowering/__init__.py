@@ -1,0 +1,116 @@
+"""From a graph to a `Network` whose results equal TFLite Micro's. Each module in `operators` adds a family."""
+
+from dataclasses import dataclass, replace
+
+from litenpu.compiler.layers import Binding, Buffer, Network
+from litenpu.compiler.lowering import operators as operators
+from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
+from litenpu.compiler.lowering.arrays import Array
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.fusion import absorb_copies, written
+from litenpu.compiler.lowering.registry import Place
+from litenpu.compiler.passes import simplify
+from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule, well_formed
+from litenpu.errors import InputError
+from litenpu.graph import Graph, Tensor
+
+__all__ = ["Verdict", "check", "lower", "needs_calibration"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Where an operator runs. If `place` is None it cannot, and `reason` has the cause and the remedy."""
+
+    index: int
+    kind: str
+    name: str
+    place: Place | None
+    reason: str | None = None
+
+    @property
+    def message(self) -> str:
+        outcome = f"runs as {self.place}" if self.place else f"cannot run: {self.reason}"
+        return f"Operator {self.index} ({self.kind}, giving {self.name!r}) {outcome}."
+
+
+def check(graph: Graph) -> list[Verdict]:
+    """A verdict for each operator of the graph, from lowering it."""
+    return _lower_operators(graph, fuse=True)[1]
+
+
+def lower(graph: Graph, *, fuse: bool = True) -> Network:
+    """Without `fuse`, the result of every operator stands in a buffer of its own."""
+    builder, verdicts = _lower_operators(graph, fuse)
+    for verdict in verdicts:
+        if verdict.place is None:
+            raise InputError(verdict.message)
+
+    inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
+    outputs = _bind_outputs(builder, {binding.buffer for binding in inputs})
+    layers = absorb_copies(builder.layers, (port.buffer for port in outputs)) if fuse else builder.layers
+    computed = set(map(written, layers))
+    tensors = (Binding(tensor, buffer) for tensor, buffer in builder.buffers.items() if buffer in computed)
+    return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors))
+
+
+def needs_calibration(graph: Graph) -> bool:
+    """Whether this is a plain float model, and neither an integer, a dynamic-range nor a float16 one."""
+    results = (tensor for operator in graph.operators for tensor in operator.outputs)
+    is_integer = any(tensor.dtype.name in ("int8", "uint8", "int16") for tensor in (*graph.inputs, *results))
+    return not is_integer and float_rule(graph) is NO_FLOAT
+
+
+def _lower_operators(graph: Graph, fuse: bool) -> tuple[Builder, list[Verdict]]:
+    builder = Builder(simplify(graph, fuse=fuse))
+    floats = float_rule(graph)
+    verdicts = [
+        Verdict(index, operator.kind, operator.output.name if operator.outputs else "", "folded")
+        for index, operator in enumerate(graph.operators)
+    ]
+    known = set(graph.inputs)
+    for operator in builder.graph.operators:
+        builder.name = f"{operator.index} {operator.kind}"
+        first = len(builder.layers)
+        try:
+            with well_formed():
+                support = admit(operator, floats)
+                maps = support.map_operands(operator)
+                WELL_FORMED.require(all(tensor in known or tensor.data is not None for tensor in maps))
+                support.lower(operator, builder)
+            is_edge = any(tensor.dtype.kind == "f" for tensor in (*maps, operator.output))
+            place = "host" if is_edge else support.place if len(builder.layers) > first else "folded"
+            verdicts[operator.index] = replace(verdicts[operator.index], place=place)
+        except Refusal as refusal:
+            verdicts[operator.index] = replace(verdicts[operator.index], place=None, reason=str(refusal))
+        known.update(operator.outputs)
+    if all(verdict.place for verdict in verdicts):
+        _check_ports(builder, floats)
+    return builder, verdicts
+
+
+def _check_ports(builder: Builder, floats: Rule) -> None:
+    for tensor in (*builder.graph.inputs, *builder.graph.outputs):
+        if builder.inner.get(tensor, tensor).dtype.kind not in "iu":
+            raise InputError(f"No integer operator uses the model's tensor {tensor.name!r}, and {floats}.")
+
+
+def _bind(builder: Builder, tensor: Tensor) -> Binding:
+    inner = builder.inner.get(tensor, tensor)
+    return Binding(inner, builder.buffer(inner), None if inner is tensor else tensor)
+
+
+def _bind_outputs(builder: Builder, taken: set[Buffer]) -> list[Binding]:
+    """An output that is also an input, a constant or an earlier output is copied to a place of its own."""
+    outputs = []
+    for position, tensor in enumerate(builder.graph.outputs):
+        binding = _bind(builder, tensor)
+        if binding.buffer in taken or binding.buffer.data is not None:
+            builder.name = f"output {position}"
+            *outer, last = tensor.shape or (1,)
+            shape = (*outer, last * binding.tensor.dtype.itemsize)
+            place = builder.temporary(1, shape)
+            builder.copy(Array.dense(binding.buffer, 1, shape), place)
+            binding = replace(binding, buffer=place.buffer)
+        taken.add(binding.buffer)
+        outputs.append(binding)
+    return outputs

@@ -1,0 +1,30 @@
+"""Brings the operands of an elementwise operator into the two shapes that a layer can read."""
+
+import numpy as np
+
+from litenpu.compiler.layers import View
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.gather import gather
+from litenpu.compiler.rules import WELL_FORMED
+from litenpu.graph import Operator, Tensor
+
+
+def operand_views(operator: Operator, builder: Builder) -> tuple[View, View]:
+    """Each of the two operands in the output's shape, or as one value for each channel."""
+    left, right, shape = operator.input(0), operator.input(1), operator.output.shape
+    WELL_FORMED.require(np.broadcast_shapes(left.shape, right.shape) == shape)
+    return _spread(builder, left, shape or (1,)), _spread(builder, right, shape or (1,))
+
+
+def _spread(builder: Builder, tensor: Tensor, shape: tuple[int, ...]) -> View:
+    own = (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
+    if tensor.size == own[-1]:
+        own, shape = own[-1:], shape[-1:]
+    if own == shape:
+        return builder.array(tensor, own).view()
+    if tensor.data is not None:
+        return builder.constant(np.broadcast_to(tensor.data.astype(tensor.dtype).reshape(own), shape)).view()
+    spread = builder.temporary(tensor.dtype.itemsize, shape)
+    repeats = {axis: np.zeros(size, np.int64) for axis, size in enumerate(shape) if size != own[axis]}
+    gather(builder, builder.array(tensor, own), repeats, spread)
+    return spread.view()

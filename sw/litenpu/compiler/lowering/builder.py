@@ -1,0 +1,99 @@
+"""Collects the buffers and layers of a network while its operators are lowered."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from litenpu.compiler.layers import Buffer, CpuKernel, Elementwise, Layer, Scale, View
+from litenpu.compiler.lowering.arrays import Array, paired_views
+from litenpu.compiler.lowering.overflow import check_sums
+from litenpu.compiler.lowering.scales import limits, table_scale, unit_scale
+from litenpu.compiler.passes.structure import readers
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
+
+MAX_LAYERS = 50_000
+FEW_LAYERS = Rule(f"the whole model must come to at most {MAX_LAYERS:,} passes over a map", "split it")
+
+
+class Builder:
+    """`name` is given to new layers. `inner` has the integer tensor behind each float input and output."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.readers = readers(graph)
+        self.name = ""
+        self.layers: list[Layer] = []
+        self.buffers: dict[Tensor, Buffer] = {}
+        self.inner: dict[Tensor, Tensor] = {}
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        if tensor not in self.buffers:
+            data = None if tensor.data is None else tensor.data.astype(tensor.dtype).tobytes()
+            self.buffers[tensor] = Buffer(tensor.name, tensor.nbytes, data)
+        return self.buffers[tensor]
+
+    def alias(self, source: Tensor, result: Tensor) -> None:
+        """`result` is the same bytes as `source`."""
+        WELL_FORMED.require(source.nbytes == result.nbytes)
+        self.buffers[result] = self.buffer(source)
+
+    def array(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Array:
+        """A tensor in its own shape, or in another of the same size."""
+        return Array.dense(
+            self.buffer(tensor), tensor.dtype.itemsize, tensor.shape if shape is None else shape
+        )
+
+    def view(self, tensor: Tensor) -> View:
+        return self.array(tensor).view()
+
+    def temporary(self, itemsize: int, shape: Sequence[int]) -> Array:
+        size = math.prod(shape) * itemsize
+        WELL_FORMED.require(size <= MAX_TENSOR_BYTES)
+        return Array.dense(Buffer(f"{self.name} (temporary)", size), itemsize, shape)
+
+    def constant(self, values: NDArray[Any]) -> Array:
+        buffer = Buffer(f"{self.name} (constant)", values.nbytes, values.tobytes())
+        return Array.dense(buffer, values.itemsize, values.shape)
+
+    def emit(self, layer: Layer) -> None:
+        FEW_LAYERS.require(len(self.layers) < MAX_LAYERS)
+        if not isinstance(layer, CpuKernel):
+            check_sums(layer)
+        self.layers.append(layer)
+
+    def combine(
+        self,
+        terms: Sequence[tuple[View, int]],
+        scale: Scale,
+        output: View | None = None,
+        *,
+        product: bool = False,
+    ) -> View:
+        """Sum views times coefficients, into `output` or else a temporary as large as the largest."""
+        views = tuple(view for view, _ in terms)
+        if output is None:
+            like = max(views, key=lambda view: view.height * view.width)
+            output = self.temporary(like.itemsize, (1, like.height, like.width, like.channels)).maps()[0]
+        self.emit(Elementwise(self.name, views, output, scale, tuple(factor for _, factor in terms), product))
+        return output
+
+    def apply(self, scale: Scale, source: Tensor, result: Tensor) -> None:
+        """Put each element through `scale`."""
+        WELL_FORMED.require(source.size == result.size)
+        self.combine([(self.array(source, result.shape).view(), 1)], scale, self.view(result))
+
+    def look_up(self, table: ArrayLike, source: Tensor, result: Tensor) -> None:
+        """Apply the function whose results for `INT8_VALUES` are `table`."""
+        self.apply(table_scale(np.asarray(table)), source, result)
+
+    def copy(self, source: Array, destination: Array, scale: Scale | None = None) -> None:
+        for part, place in paired_views(source, destination):
+            self.combine([(part, 1)], scale or unit_scale(limits(source.itemsize)), place)
+
+    def fill(self, destination: Array, value: int) -> None:
+        for (place,) in paired_views(destination):
+            self.combine([], unit_scale(limits(destination.itemsize), value), place)

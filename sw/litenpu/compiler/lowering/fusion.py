@@ -1,0 +1,114 @@
+"""Removes a copy or a table look-up by letting the layers that wrote its input do its work."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from litenpu.compiler.layers import Buffer, Convolution, CpuKernel, Elementwise, Layer, Pooling, View
+from litenpu.compiler.lowering.scales import INT8_VALUES, limits
+from litenpu.formats.commands import Pool, Rounding
+
+
+def absorb_copies(layers: Sequence[Layer], outputs: Iterable[Buffer]) -> list[Layer]:
+    """Each byte is written once, so writing it earlier is safe. Going backwards joins chains of tables."""
+    reads = Counter([*outputs, *(buffer for layer in layers for buffer in _sources(layer))])
+    writers = defaultdict(list)
+    for position, layer in enumerate(layers):
+        writers[written(layer)].append(position)
+
+    current = dict(enumerate(layers))
+    for position in reversed(range(len(layers))):
+        copy = current[position]
+        if not isinstance(copy, Elementwise) or not _is_copy(copy) or reads[copy.inputs[0].buffer] > 1:
+            continue
+        changed = {n: _absorb(current[n], copy) for n in writers[copy.inputs[0].buffer]}
+        if changed and all(changed.values()):
+            current.update({n: layer for n, layer in changed.items() if layer})
+            writers[copy.output.buffer].remove(position)
+            writers[copy.output.buffer] += changed
+            del current[position]
+    return list(current.values())
+
+
+def written(layer: Layer) -> Buffer:
+    return layer.output if isinstance(layer, CpuKernel) else layer.output.buffer
+
+
+def _sources(layer: Layer) -> list[Buffer]:
+    if isinstance(layer, Elementwise):
+        return [view.buffer for view in layer.inputs]
+    return [layer.input if isinstance(layer, CpuKernel) else layer.input.buffer]
+
+
+def _is_copy(layer: Elementwise) -> bool:
+    """Whether it reads a whole buffer in order, and changes values by its table alone."""
+    if layer.coefficients != (1,):
+        return False
+    source, scale = layer.inputs[0], layer.scale
+    return (
+        _is_dense(source)
+        and source.height * source.width * source.channels * source.itemsize == source.buffer.size
+        and (source.height, source.width) == (layer.output.height, layer.output.width)
+        and source.itemsize == layer.output.itemsize
+        and (scale.rounding, scale.zero_point) == (Rounding.ONCE, 0)
+        and (scale.low, scale.high) == limits(source.itemsize)
+        and not scale.bias.any()
+        and bool((scale.multiplier == 1 << scale.shift).all())
+    )
+
+
+def _is_linear(view: View) -> bool:
+    return view.height == 1 or view.row_pitch == view.width * view.pixel_pitch
+
+
+def _is_dense(view: View) -> bool:
+    return _is_linear(view) and view.pixel_pitch == view.channels * view.itemsize
+
+
+def _absorb(writer: Layer, copy: Elementwise) -> Convolution | Pooling | Elementwise | None:
+    if isinstance(writer, CpuKernel):
+        return None
+    output = _redirect(writer.output, copy.inputs[0], copy.output)
+    table = copy.scale.table
+    if output is None:
+        return None
+    if table is None or (table == INT8_VALUES).all():
+        return replace(writer, output=output)
+    if isinstance(writer, Pooling) and not _can_look_up(writer, table[np.argsort(INT8_VALUES)].tolist()):
+        return None
+    if writer.scale.table is not None:
+        table = table[writer.scale.table.view(np.uint8)]
+    name = f"{writer.name} + {copy.name}"
+    return replace(writer, name=name, output=output, scale=replace(writer.scale, table=table))
+
+
+def _can_look_up(pool: Pooling, ascending: list[int]) -> bool:
+    """MAX and MIN look up before they pick, so their table has to keep the order."""
+    if pool.mode is Pool.AVERAGE:
+        return pool.divisor is None
+    return ascending == sorted(ascending)
+
+
+def _redirect(view: View, source: View, destination: View) -> View | None:
+    """Where the elements of `view` land when `source` is copied, if that is a view too."""
+    if view == source:
+        return destination
+    if _is_dense(destination):
+        return replace(view, buffer=destination.buffer, offset=destination.offset + view.offset)
+    pixel, within = divmod(view.offset, source.pixel_pitch)
+    whole_pixels = view.row_pitch % source.pixel_pitch == view.pixel_pitch % source.pixel_pitch == 0
+    if (
+        not _is_linear(destination)
+        or not whole_pixels
+        or within + view.channels * view.itemsize > source.pixel_pitch
+    ):
+        return None
+    return replace(
+        view,
+        buffer=destination.buffer,
+        row_pitch=view.row_pitch // source.pixel_pitch * destination.pixel_pitch,
+        pixel_pitch=view.pixel_pitch // source.pixel_pitch * destination.pixel_pitch,
+        offset=destination.offset + pixel * destination.pixel_pitch + within,
+    )

@@ -1,0 +1,70 @@
+"""Picks, repeats and reorders the indices of axes, by copies between strided views."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.compiler.layers import Convolution, View, Window
+from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.scales import limits, unit_scale
+from litenpu.compiler.rules import WELL_FORMED
+from litenpu.fixed_point import Integers
+
+_MAX_SELECTION = 1 << 16
+"""Most weights worth spending to pick channels in one layer."""
+
+
+def gather(builder: Builder, source: Array, indices: Mapping[int, Integers], result: Array) -> None:
+    """Along each axis named, result[i] = source[indices[axis][i]]. Both arrays are dense."""
+    shape = tuple(len(indices[axis]) if axis in indices else size for axis, size in enumerate(source.shape))
+    WELL_FORMED.require(shape == result.shape)
+    axes = [
+        n for n in sorted(indices, reverse=True) if not np.array_equal(indices[n], np.arange(source.shape[n]))
+    ]
+    if not axes:
+        builder.copy(source, result)
+    for axis in axes:
+        grown = (*source.shape[:axis], shape[axis], *source.shape[axis + 1 :])
+        target = result if axis == axes[-1] else builder.temporary(source.itemsize, grown)
+        _gather_axis(builder, source, axis, indices[axis], target)
+        source = target
+
+
+def select(builder: Builder, source: View, weights: NDArray[np.int8], window: Window, result: View) -> None:
+    """A convolution in which each output has one weight of 1."""
+    builder.emit(
+        Convolution(builder.name, source, result, unit_scale(limits(source.itemsize)), window, weights)
+    )
+
+
+def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, result: Array) -> None:
+    size = source.shape[axis]
+    if axis == len(source.shape) - 1 and size * len(indices) <= _MAX_SELECTION:
+        weights = (indices[:, None] == np.arange(size)).astype(np.int8)
+        select(builder, source.view(), weights[:, None, None], Window(), result.view())
+        return
+    period = len(indices) // math.gcd(len(indices), size)
+    FEW_PIECES.require(len(indices) <= MAX_PIECES * size)
+    runs = min((_runs(indices.tolist(), step) for step in {1, period}), key=len)
+    FEW_PIECES.require(len(runs) <= MAX_PIECES)
+    for taken, placed in runs:
+        builder.copy(source.take(axis, taken), result.take(axis, placed))
+
+
+def _runs(indices: Sequence[int], step: int) -> list[tuple[range, range]]:
+    """Rising progressions of indices, each with its positions, which are `step` apart."""
+    runs = []
+    for phase in range(step):
+        start, picked = 0, indices[phase::step]
+        while start < len(picked):
+            stop = start + 1
+            rise = max(1, picked[stop] - picked[start]) if stop < len(picked) else 1
+            while stop < len(picked) and picked[stop] - picked[stop - 1] == rise:
+                stop += 1
+            positions = range(phase + start * step, phase + stop * step, step)
+            runs.append((range(picked[start], picked[stop - 1] + 1, rise), positions))
+            start = stop
+    return runs

@@ -1,0 +1,124 @@
+"""Functions of one input. With int8 they are tables, which the producer's output stage can apply."""
+
+import numpy as np
+
+from litenpu.compiler.lowering import curves
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.registry import INT8, lowers
+from litenpu.compiler.lowering.scales import (
+    INT8_VALUES,
+    activation_range,
+    amplify,
+    fixed_gain,
+    limits,
+    make_scale,
+    output_scale,
+    quantise,
+    saturate,
+    unit_scale,
+)
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.formats.commands import Rounding
+from litenpu.graph import Operator
+
+_ANY_OUTPUT = "TFLite Micro ignores an output scale other than the converter's; the result then is LiteRT's."
+
+
+@lowers(
+    "RELU",
+    "RELU6",
+    "RELU_N1_TO_1",
+    departure="TFLite Micro's RELU6 ignores an output scale unlike its input's; the result then is LiteRT's.",
+)
+def relu(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    gain = source.scale / output.scale
+    if source.dtype == np.int16:
+        builder.apply(output_scale(output, gain, 0, operator.kind), source, output)
+        return
+    levels = amplify(INT8_VALUES - source.zero_point, gain) + output.zero_point
+    builder.look_up(levels.clip(*activation_range(operator.kind, output)), source, output)
+
+
+@lowers("LEAKY_RELU", note="int16 takes three passes.")
+def leaky_relu(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    gains = source.scale / output.scale, source.scale * operator.options.get("alpha", 0.0) / output.scale
+    if source.dtype == np.int8:
+        values = INT8_VALUES - source.zero_point
+        levels = np.where(values >= 0, amplify(values, gains[0]), amplify(values, gains[1]))
+        builder.look_up(saturate(levels + output.zero_point, output), source, output)
+        return
+    # The clamp keeps each slope to the inputs of its own sign, and leaves 0 for the others.
+    WELL_FORMED.require(source.shape == output.shape)
+    low, high = limits(2)
+    sign = -1 if gains[1] < 0 else 1
+    slopes = (1, gains[0], (0, high)), (sign, abs(gains[1]), (0, high) if sign < 0 else (low, 0))
+    halves = [
+        builder.combine(
+            [(builder.view(source), factor)], make_scale(0, *fixed_gain(gain), Rounding.TWICE, bounds)
+        )
+        for factor, gain, bounds in slopes
+    ]
+    builder.combine([(half, 1) for half in halves], unit_scale((low, high)), builder.view(output))
+
+
+@lowers("TANH", "LOGISTIC", types=INT8, departure=_ANY_OUTPUT)
+def sigmoid(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    values = INT8_VALUES - source.zero_point
+    is_tanh = operator.kind == "TANH"
+    if (output.scale, output.zero_point) == ((1 / 128, 0) if is_tanh else (1 / 256, -128)):
+        levels = (curves.tanh if is_tanh else curves.logistic)(values, source.scale)
+    else:
+        reals = values * source.scale
+        levels = quantise(np.tanh(reals) if is_tanh else (1 + np.tanh(reals / 2)) / 2, output)
+    builder.look_up(saturate(levels, output), source, output)
+
+
+COARSE_OUTPUT = Rule(
+    "its output's scale must be more than 1/128 of its input's",
+    "calibrate with samples that make this layer respond",
+    lambda operator: operator.output.scale > operator.input(0).scale / 128,
+)
+
+
+@lowers("HARD_SWISH", types=INT8, rules=(COARSE_OUTPUT,))
+def hard_swish(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    levels = curves.hard_swish(INT8_VALUES - source.zero_point, source.scale, output.scale)
+    builder.look_up(saturate(levels + output.zero_point, output), source, output)
+
+
+@lowers("NEG", types=INT8, note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.")
+def negate(operator: Operator, builder: Builder) -> None:
+    source = operator.input(0)
+    builder.look_up(
+        quantise((source.zero_point - INT8_VALUES) * source.scale, operator.output), source, operator.output
+    )
+
+
+def _has_one_bound(operator: Operator) -> bool:
+    operands = operator.input(0), operator.input(1)
+    alike = {(tensor.scale, tensor.zero_point) for tensor in (*operands, operator.output)}
+    return len(alike) == 1 and any(tensor.data is not None and tensor.size == 1 for tensor in operands)
+
+
+ONE_BOUND = Rule(
+    "one operand must be a single constant, and both must be quantised like the output",
+    "write max(a, b) as a + relu(b - a)",
+    _has_one_bound,
+)
+
+
+@lowers("MINIMUM", "MAXIMUM", rules=(ONE_BOUND,), maps=slice(2))
+def clip(operator: Operator, builder: Builder) -> None:
+    bound, source = sorted(
+        (operator.input(0), operator.input(1)), key=lambda tensor: (tensor.size, tensor.data is None)
+    )
+    low, high = limits(source.dtype.itemsize)
+    bounds = (bound.values.item(), high) if operator.kind == "MAXIMUM" else (low, bound.values.item())
+    if source.dtype == np.int8:
+        builder.look_up(INT8_VALUES.clip(*bounds), source, operator.output)
+    else:
+        builder.apply(unit_scale(bounds), source, operator.output)

@@ -1,0 +1,133 @@
+"""What ends a classifier, and runs on the CPU: the parameters and tables of the firmware's kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.compiler.geometry import axis_of
+from litenpu.compiler.layers import CpuKernel
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.registry import lowers
+from litenpu.compiler.lowering.scales import MODERATE_GAIN
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.fixed_point import ONE, exponential, round_away, scale_twice, split_multiplier
+from litenpu.formats.image import StepKind
+from litenpu.formats.kernels import CURVE_POINTS, KERNEL
+from litenpu.graph import Operator
+
+_PROBABILITIES = {
+    ("int8", "int8"): (256, -128),
+    ("int8", "int16"): (65536, -32768),
+    ("int16", "int16"): (32768, 0),
+}
+_MAX_INT16_DEPTH = 65536
+Floats = NDArray[np.float32]
+
+
+def _gives_probabilities(operator: Operator) -> bool:
+    output = operator.output
+    steps, zero_point = _PROBABILITIES.get((operator.input(0).dtype.name, output.dtype.name), (0, 0))
+    return abs(output.scale * steps - 1) <= 0.001 and output.zero_point == zero_point
+
+
+PROBABILITIES = Rule(
+    "its output must span 0 to 1 as TFLite's does, such as int8 with scale 1/256 and zero point -128",
+    "convert the model again, which makes it so",
+    _gives_probabilities,
+)
+FEW_CLASSES = Rule(
+    f"with int16 it must have at most {_MAX_INT16_DEPTH:,} classes",
+    "take the logits as the model's output",
+    lambda operator: operator.input(0).dtype == np.int8 or operator.input(0).shape[-1] <= _MAX_INT16_DEPTH,
+)
+
+
+def _reduces_last_axis(operator: Operator) -> bool:
+    shape = operator.input(0).shape
+    return set(shape[axis_of(operator.input(1).values.item(), len(shape)) + 1 :]) <= {1}
+
+
+LAST_AXIS = Rule("it must reduce the last axis", "transpose its input first", _reduces_last_axis)
+
+
+def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = b"", **fields: int) -> None:
+    source, output = operator.input(0), operator.output
+    header = KERNEL.pack(input_bytes=source.dtype.itemsize, output_bytes=output.dtype.itemsize, **fields)
+    builder.emit(
+        CpuKernel(builder.name, builder.buffer(source), builder.buffer(output), kind, header + tables)
+    )
+
+
+@lowers(
+    "SOFTMAX",
+    rules=(PROBABILITIES, FEW_CLASSES),
+    converts=True,
+    place="cpu",
+    departure="Where more than 511 classes share the top score, TFLite Micro aborts; here all round to 0.",
+)
+def softmax(operator: Operator, builder: Builder) -> None:
+    source = operator.input(0)
+    gain = source.scale * operator.options.get("beta", 1.0)
+    WELL_FORMED.require(source.shape == operator.output.shape and 0 < gain < np.inf)
+    if source.dtype == np.int8:
+        powers = _powers(gain)
+        _emit(
+            operator, builder, StepKind.SOFTMAX, powers.tobytes(), depth=source.shape[-1], entries=len(powers)
+        )
+    else:
+        multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
+        MODERATE_GAIN.require(shift >= 16)
+        curves = _curve(lambda x: np.exp(x.astype(float)), 10, 32767) + _curve(
+            lambda x: 1 / (1 + x), 1, -32768
+        )
+        _emit(
+            operator,
+            builder,
+            StepKind.SOFTMAX,
+            curves,
+            depth=source.shape[-1],
+            multiplier=multiplier,
+            shift=shift,
+        )
+
+
+def _powers(gain: float) -> NDArray[np.uint32]:
+    """exp(-gain * d) for the distances d from the top score, as far as it can change a sum or a result."""
+    multiplier, shift = split_multiplier(min(gain * (1 << 26), ONE))
+    radius = int(31 * 2.0 ** (int(shift) - 5))
+    powers = exponential(scale_twice(-np.arange(min(radius, 255) + 1), multiplier, shift), 5)
+    return powers[: np.flatnonzero(powers >= 1 << 11)[-1] + 1].astype("<u4")
+
+
+def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point: int) -> bytes:
+    """TFLite's samples of a function, each moved to halve the error midway to the next. All in float32."""
+    single = np.float32
+    low, high = single(extent) / single(65535) * np.array([-32768 - zero_point, 32767 - zero_point], single)
+    unit = single(2) / single(65535)
+    gain = single(65536) / (unit * single(32767) - unit * single(-32768))
+    step = (high - low) / single(CURVE_POINTS - 1)
+    points = low + np.arange(CURVE_POINTS, dtype=single) * step
+
+    def sample(at: Floats) -> Floats:
+        return function(at).astype(single) * gain
+
+    values = round_away(sample(points[:-1]))
+    error = round_away((sample(points[1:]) + values) / 2) - round_away(sample(points[:-1] + step / 2))
+    curve = np.append(values - round_away(error / 2), round_away(sample(np.array([high]))))
+    return bytes(curve.clip(-32768, 32767).astype("<i2").tobytes())
+
+
+@lowers(
+    "ARG_MAX",
+    rules=(LAST_AXIS,),
+    converts=True,
+    place="cpu",
+    departure="TFLite Micro refuses int16 inputs and int64 outputs; the result is LiteRT's.",
+)
+def arg_max(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    depth = source.shape[operator.input(1).values.item()]
+    WELL_FORMED.require(output.dtype in (np.int32, np.int64) and output.size * depth == source.size)
+    _emit(operator, builder, StepKind.ARG_MAX, depth=depth)

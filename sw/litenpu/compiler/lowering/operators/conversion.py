@@ -1,0 +1,56 @@
+"""QUANTIZE and DEQUANTIZE: between integer types in the core, and to and from floats on the host."""
+
+import numpy as np
+
+from litenpu.compiler.lowering.admission import QUANTISED, is_quantised
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.registry import lowers
+from litenpu.compiler.lowering.scales import INT8_VALUES, amplify, output_scale, saturate
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.graph import Operator
+
+AT_THE_EDGE = Rule(
+    "a float tensor must be an input that only this operator reads, or an output that nothing reads",
+    "convert every operator to int8, or cut the model before its float part",
+)
+_PAIRS = {
+    *(("float32", result) for result in ("int8", "uint8", "int16")),
+    *((source, result) for source in ("int8", "uint8") for result in ("int8", "uint8")),
+    *(("int8", "int16"), ("int16", "int8"), ("int16", "int16")),
+}
+KNOWN_TYPES = Rule(
+    "it must give int8, uint8 or int16, and not go between uint8 and int16",
+    "convert the model with int8, int16 or float inputs and outputs",
+    lambda operator: (operator.input(0).dtype.name, operator.output.dtype.name) in _PAIRS,
+)
+
+
+@lowers(
+    "QUANTIZE",
+    types=("int8", "int16", "uint8", "float32"),
+    rules=(KNOWN_TYPES, AT_THE_EDGE),
+    converts=True,
+    note="From float32, it runs on the host.",
+)
+def quantize(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    QUANTISED.require(is_quantised(output))
+    WELL_FORMED.require(source.shape == output.shape)
+    gain = source.scale / output.scale
+    if source.dtype == np.float32:
+        AT_THE_EDGE.require(source in builder.graph.inputs and builder.readers[source] == 1)
+        builder.inner[source] = output
+    elif source.dtype.itemsize == output.dtype.itemsize == 1:
+        values = INT8_VALUES % 256 if source.dtype == np.uint8 else INT8_VALUES
+        levels = amplify(values - source.zero_point, gain) + output.zero_point
+        builder.look_up(saturate(levels, output), source, output)
+    else:
+        builder.apply(output_scale(output, gain, -source.zero_point), source, output)
+
+
+@lowers("DEQUANTIZE", types=("int8", "int16", "uint8"), rules=(AT_THE_EDGE,), converts=True, place="host")
+def dequantize(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    WELL_FORMED.require(output.dtype == np.float32 and source.shape == output.shape)
+    AT_THE_EDGE.require(builder.readers[output] == builder.graph.outputs.count(output))
+    builder.inner[output] = source

@@ -1,0 +1,156 @@
+"""Pools over a sliding window, and reductions over whole axes."""
+
+import math
+from dataclasses import replace
+from itertools import groupby, product
+
+from litenpu.compiler.geometry import axis_of
+from litenpu.compiler.layers import Pooling, Scale, View, Window
+from litenpu.compiler.lowering.arrays import crop
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.registry import lowers
+from litenpu.compiler.lowering.scales import (
+    FUSED_ACTIVATION,
+    activation_of,
+    activation_range,
+    fixed_gain,
+    limits,
+    make_scale,
+    unit_scale,
+)
+from litenpu.compiler.lowering.windows import WINDOW_RULES, window_of
+from litenpu.compiler.passes.structure import keeps_numbers
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.formats.commands import Pool, Rounding
+from litenpu.graph import Operator
+
+MAX_DIVISOR = {1: 1 << 22, 2: (1 << 15) - 1}
+EXACT_DIVISION = Rule(
+    f"an average must be of at most {MAX_DIVISOR[1]:,} int8 or {MAX_DIVISOR[2]:,} int16 values",
+    "use MEAN",
+)
+ADJACENT_AXES = Rule("the axes that it reduces must be neighbours", "reduce them in two steps")
+SAME_SCALE = Rule(
+    "its output must be quantised like its input", "convert the model again, which makes it so", keeps_numbers
+)
+
+
+def division_scale(divisor: int, bounds: tuple[int, int]) -> Scale:
+    """Equals TFLite's division, which rounds halves away from zero, up to `MAX_DIVISOR`.
+
+    An even divisor has ties, so its reciprocal is taken a little high; every other quotient is at least
+    1 / divisor from a tie. An odd one has none, and the nearest reciprocal halves the error as the gap halves.
+    """
+    shift = 30 + (divisor - 1).bit_length()
+    multiplier = ((1 << shift) + (divisor // 2 if divisor % 2 else divisor)) // divisor
+    return make_scale(0, multiplier, shift, Rounding.ONCE, bounds)
+
+
+def _maps(operator: Operator, builder: Builder) -> list[tuple[View, View]]:
+    WELL_FORMED.require(operator.input(0).shape[3] == operator.output.shape[3])
+    return list(
+        zip(builder.array(operator.input(0)).maps(), builder.array(operator.output).maps(), strict=True)
+    )
+
+
+@lowers("MAX_POOL_2D", rules=(*WINDOW_RULES, FUSED_ACTIVATION))
+@lowers(
+    "MIN_POOL_2D",
+    rules=(*WINDOW_RULES, FUSED_ACTIVATION),
+    note="Not a TFLite operator: a max pool behind a negation (NEG, `x * -c` or `c - x`) becomes this.",
+)
+def extreme_pool(operator: Operator, builder: Builder) -> None:
+    lowest, highest = limits(operator.output.dtype.itemsize)
+    mode, neutral = (Pool.MAX, lowest) if operator.kind == "MAX_POOL_2D" else (Pool.MIN, highest)
+    window = window_of(operator, neutral)
+    scale = unit_scale(activation_range(activation_of(operator), operator.output))
+    for image, result in _maps(operator, builder):
+        builder.emit(Pooling(builder.name, image, result, scale, window, mode))
+
+
+@lowers("AVERAGE_POOL_2D", rules=(*WINDOW_RULES, FUSED_ACTIVATION, EXACT_DIVISION))
+def average_pool(operator: Operator, builder: Builder) -> None:
+    whole = window_of(operator, 0)
+    bounds = activation_range(activation_of(operator), operator.output)
+    for maps in _maps(operator, builder):
+        for image, result, window in (
+            [(*maps, whole)] if "pad_value" in operator.options else _regions(*maps, whole)
+        ):
+            count = math.prod(window.kernel)
+            EXACT_DIVISION.require(count <= MAX_DIVISOR[image.itemsize])
+            scale = division_scale(count, bounds)
+            builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE, count))
+
+
+def _regions(image: View, result: View, window: Window) -> list[tuple[View, View, Window]]:
+    """Padding is left out of an average, so the output falls into parts that each need none."""
+
+    def runs(axis: int, size: int, count: int) -> list[tuple[range, range, int]]:
+        """The inputs, the outputs and the kernel of each part of one axis."""
+        kernel, stride, before = window.kernel[axis], window.stride[axis], window.padding[axis]
+
+        def reach(output: int) -> range:
+            return range(max(0, output * stride - before), min(size, output * stride - before + kernel))
+
+        parts = []
+        for _, run in groupby(range(count), lambda output: -1 if len(reach(output)) == kernel else output):
+            outputs = list(run)
+            first, last = reach(outputs[0]), reach(outputs[-1])
+            WELL_FORMED.require(first)
+            stop = size if len(outputs) == count and len(first) == kernel else last.stop
+            parts.append((range(first.start, stop), range(outputs[0], outputs[-1] + 1), len(first)))
+        return parts
+
+    return [
+        (
+            crop(image, y[0], x[0]),
+            crop(result, y[1], x[1]),
+            replace(window, kernel=(y[2], x[2]), padding=(0, 0)),
+        )
+        for y, x in product(runs(0, image.height, result.height), runs(1, image.width, result.width))
+    ]
+
+
+def _reduction(operator: Operator, builder: Builder) -> tuple[View, View, Window]:
+    """The input as a map whose window covers the reduced axes."""
+    source = operator.input(0)
+    named = {axis_of(axis, len(source.shape)) for axis in operator.input(1).values.ravel().tolist()}
+    axes = sorted(axis for axis in named if source.shape[axis] > 1)
+    start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
+    ADJACENT_AXES.require(all(axis in named or source.shape[axis] == 1 for axis in range(start, stop)))
+    outer, inner = math.prod(source.shape[:start]), math.prod(source.shape[stop:])
+    count = source.size // outer // inner
+    if outer == 1:
+        height = source.shape[start] if axes else 1
+        kernel = shape = (height, count // height)
+    else:
+        kernel, shape = (1, count), (outer, count)
+    (image,) = builder.array(source, (1, *shape, inner)).maps()
+    (result,) = builder.array(operator.output, (1, outer, 1, inner)).maps()
+    return image, result, Window(kernel)
+
+
+@lowers("MEAN", "SUM", rules=(ADJACENT_AXES,))
+def mean_or_sum(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    image, result, window = _reduction(operator, builder)
+    count = math.prod(window.kernel)
+    multiplier, shift = map(int, fixed_gain(source.scale / output.scale))
+    if operator.kind == "MEAN":
+        extra = min(count.bit_length() - 1, 62 - shift)
+        multiplier, shift = (multiplier << extra) // count, shift + extra
+    bias, bounds = -source.zero_point * count, limits(image.itemsize)
+    scale = make_scale(bias, multiplier, shift, Rounding.TWICE, bounds, output.zero_point)
+    builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
+
+
+@lowers(
+    "REDUCE_MAX",
+    "REDUCE_MIN",
+    rules=(ADJACENT_AXES, SAME_SCALE),
+    departure="TFLite Micro refuses int16; the result is LiteRT's.",
+)
+def extreme(operator: Operator, builder: Builder) -> None:
+    image, result, window = _reduction(operator, builder)
+    mode = Pool.MAX if operator.kind == "REDUCE_MAX" else Pool.MIN
+    builder.emit(Pooling(builder.name, image, result, unit_scale(limits(image.itemsize)), window, mode))

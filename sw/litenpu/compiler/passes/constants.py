@@ -1,0 +1,63 @@
+"""Computes what does not depend on the input: mostly the shape arithmetic of an open batch dimension."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from litenpu.compiler.geometry import slice_ranges
+from litenpu.graph import Graph, Operator, Tensor
+
+Fold = Callable[[Operator, list[NDArray[Any]]], ArrayLike]
+_MAX_SHAPE_VALUES = 256
+
+_REARRANGEMENTS: dict[str, Fold] = {
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lambda _, values: values[0]),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), lambda op, values: values[0][np.ix_(*slice_ranges(op))]),
+    "TRANSPOSE": lambda _, values: values[0].transpose(values[1]),
+}
+_SHAPE_ARITHMETIC: dict[str, Fold] = {
+    "ADD": lambda _, values: values[0] + values[1],
+    "SUB": lambda _, values: values[0] - values[1],
+    "MUL": lambda _, values: values[0] * values[1],
+    "FLOOR_DIV": lambda _, values: values[0] // values[1],
+    "FLOOR_MOD": lambda _, values: values[0] % values[1],
+    "CAST": lambda _, values: values[0],
+    "PACK": lambda op, values: np.stack(values, op.options.get("axis", 0)),
+    "CONCATENATION": lambda op, values: np.concatenate(values, op.options.get("axis", 0)),
+    "GATHER": lambda op, values: values[0].take(values[1], op.options.get("axis", 0)),
+    "REDUCE_PROD": lambda _, values: values[0].prod(tuple(values[1].flat)),
+}
+SHAPE_KINDS = ("SHAPE", *_SHAPE_ARITHMETIC, *_REARRANGEMENTS)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Replace the results of such operators by constants."""
+    known: dict[Tensor, Tensor] = {}
+    kept = []
+    for original in graph.operators:
+        operator = replace(original, inputs=tuple(t and known.get(t, t) for t in original.inputs))
+        value = _value(operator)
+        if value is None:
+            kept.append(operator)
+        else:
+            result = operator.output
+            known[result] = replace(result, data=np.asarray(value).astype(result.dtype).reshape(result.shape))
+    return Graph(graph.inputs, tuple(known.get(tensor, tensor) for tensor in graph.outputs), tuple(kept))
+
+
+def _value(operator: Operator) -> ArrayLike | None:
+    if operator.kind == "SHAPE":
+        return operator.input(0).shape
+    values = [tensor.data for tensor in operator.inputs if tensor and tensor.data is not None]
+    if len(values) < len(operator.inputs):
+        return None
+    if operator.kind in _REARRANGEMENTS:
+        return _REARRANGEMENTS[operator.kind](operator, values)
+    are_shapes = all(v.dtype in (np.int32, np.int64) and v.size <= _MAX_SHAPE_VALUES for v in values)
+    if are_shapes and operator.kind in _SHAPE_ARITHMETIC:
+        with np.errstate(divide="raise"):
+            return _SHAPE_ARITHMETIC[operator.kind](operator, values)
+    return None

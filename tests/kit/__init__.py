@@ -1,0 +1,1 @@
+"""What the tests share: a model writer, the TFLite Micro oracle, random graphs and the shared models."""

@@ -1,0 +1,87 @@
+"""Runs a `Network` in plain numpy, straight from the definitions of its layers."""
+
+import numpy as np
+
+from litenpu.compiler.layers import Convolution, CpuKernel, Elementwise
+from litenpu.emulator.kernels import run_kernel
+from litenpu.formats.commands import Pool, Rounding
+
+
+class Evaluation:
+    """One inference. Inputs and outputs are the integer tensors, also at a float edge."""
+
+    def __init__(self, network, inputs):
+        self.memory = {}
+        for binding, array in zip(network.inputs, inputs, strict=True):
+            self.value(binding)[...] = array
+        for layer in network.layers:
+            if isinstance(layer, CpuKernel):
+                result = run_kernel(layer.kind, layer.parameters, self._bytes(layer.input).tobytes())
+                self._bytes(layer.output)[:] = np.frombuffer(result, np.uint8)
+            else:
+                self._array(layer.output)[...] = self._compute(layer)
+        self.outputs = [self.value(binding) for binding in network.outputs]
+
+    def value(self, binding):
+        return self._bytes(binding.buffer).view(binding.tensor.dtype).reshape(binding.tensor.shape)
+
+    def _bytes(self, buffer):
+        if buffer not in self.memory:
+            self.memory[buffer] = np.frombuffer(bytearray(buffer.data or b"\xa5" * buffer.size), np.uint8)
+        return self.memory[buffer]
+
+    def _array(self, view):
+        shape = (view.height, view.width, view.channels)
+        pitches = (view.row_pitch, view.pixel_pitch, view.itemsize)
+        return np.ndarray(shape, f"<i{view.itemsize}", self._bytes(view.buffer), view.offset, pitches)
+
+    def _compute(self, layer):
+        if isinstance(layer, Elementwise):
+            values = [self._array(view).astype(np.int64) for view in layer.inputs]
+            total = sum(value * factor for value, factor in zip(values, layer.coefficients, strict=True))
+            return scaled(total + (values[0] * values[1] if layer.product else 0), layer.scale)
+        taps = self._taps(layer)
+        if isinstance(layer, Convolution):
+            return scaled(
+                sum(_weigh(tap, layer.weights[:, y, x], layer.groups) for y, x, tap in taps), layer.scale
+            )
+        stack = np.array([tap for _, _, tap in taps])
+        if layer.mode is Pool.AVERAGE:
+            return scaled(stack.sum(0), layer.scale)
+        return (np.max if layer.mode is Pool.MAX else np.min)(scaled(stack, layer.scale), axis=0)
+
+    def _taps(self, layer):
+        """For each place in the kernel, the input that every output sees there."""
+        window, source = layer.window, self._array(layer.input).astype(np.int64)
+        bordered = np.pad(source, ((0, 1), (0, 1), (0, 0)), constant_values=window.pad_value)
+
+        def positions(axis, tap, count):
+            wanted = (
+                np.arange(count) * window.stride[axis] + tap * window.dilation[axis] - window.padding[axis]
+            )
+            return np.where((wanted >= 0) & (wanted < source.shape[axis]), wanted, -1)
+
+        for y, x in np.ndindex(window.kernel):
+            rows, columns = positions(0, y, layer.output.height), positions(1, x, layer.output.width)
+            yield y, x, bordered[np.ix_(rows, columns)]
+
+
+def _weigh(tap, weights, groups):
+    """Doubles hold these sums exactly, and multiply much faster than integers."""
+    pixels = tap.reshape(-1, groups, weights.shape[1]).transpose(1, 0, 2).astype(float)
+    sums = pixels @ weights.reshape(groups, -1, weights.shape[1]).transpose(0, 2, 1).astype(float)
+    return sums.transpose(1, 0, 2).reshape(*tap.shape[:2], -1).astype(np.int64)
+
+
+def scaled(total, scale):
+    """What a lane makes of a sum."""
+    wide = scale.rounding is Rounding.WIDE
+    total = total + scale.bias
+    assert np.all(np.abs(total) < 1 << (39 if wide else 32)), "the sum overflows"
+    assert np.all((scale.multiplier >= 0) & (scale.multiplier < 1 << (17 if wide else 31)))
+    assert np.all((scale.shift >= 1) & (scale.shift <= 63))
+    product = total * scale.multiplier
+    if scale.rounding is Rounding.TWICE:
+        product = product + np.where(scale.shift > 31, np.where(total < 0, -(1 << 30), 1 << 30), 0)
+    result = np.clip((((product >> scale.shift - 1) + 1) >> 1) + scale.zero_point, scale.low, scale.high)
+    return result if scale.table is None else scale.table[result & 0xFF]
