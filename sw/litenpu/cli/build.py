@@ -1,0 +1,50 @@
+"""`litenpu build`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from litenpu.cli.console import plain, print_json, print_table
+from litenpu.cli.options import PATH, board_options, json_option
+from litenpu.formats.boards import Board
+from litenpu.soc import tools
+from litenpu.soc.build import DEFAULT_SEED, Build, build, load
+from litenpu.soc.system import IP_ADDRESS
+
+
+@click.command("build")
+@board_options
+@click.option("--output", "-o", type=PATH, metavar="FOLDER", help="Where to build.  [default: build/BOARD]")
+@click.option("--seed", type=click.IntRange(min=0), default=DEFAULT_SEED, help="Seed for place and route.")
+@click.option("--ip-address", default=IP_ADDRESS, show_default=True, help="For a board with Etherbone.")
+@click.option("--load", "must_load", is_flag=True, help="Then program the board, with openFPGALoader.")
+@json_option
+def command(
+    board: Board, output: Path | None, seed: int, ip_address: str, must_load: bool, as_json: bool
+) -> None:
+    """Build a board's bitstream, with the firmware in it. It fails if any clock misses timing.
+
+    \b
+    Examples:
+      litenpu build --board ulx3s --load
+      litenpu build --board ulx3s-25f --array 4x4 --seed 2 --json
+    """
+    if must_load:
+        tools.require("openFPGALoader")
+    result = build(board, output, seed=seed, ip_address=ip_address)
+    if as_json:
+        print_json(asdict(result) | {"bitstream": str(result.bitstream)})
+    else:
+        _show(result)
+    if must_load:
+        load(board, result.bitstream)
+
+
+def _show(result: Build) -> None:
+    clocks = [(clock.net, f"{clock.mhz:.1f}", f"{clock.fmax_mhz:.1f}") for clock in result.clocks]
+    print_table(("clock", "MHz", "closes at"), clocks, numbers=2)
+    click.echo()
+    cells = [(name, f"{used:,}", f"{result.available[name]:,}") for name, used in result.resources.items()]
+    print_table(("resource", "used", "of"), cells, numbers=2)
+    click.echo(plain(f"\nWrote {result.bitstream}"))

@@ -1,0 +1,105 @@
+"""Collects the float graph that an ONNX model's nodes turn into."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from litenpu.errors import InputError
+from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES, Operator, Quantisation, Tensor
+from litenpu.importers.onnx.values import Value, inverse
+
+FLOAT = np.dtype(np.float32)
+
+Operand = Value | NDArray[Any]
+"""What a node reads: a value that is computed at run time, or a constant."""
+
+
+def check_shape(name: str, shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK or math.prod(shape) > MAX_TENSOR_BYTES:
+        raise InputError(
+            f"{name!r} has shape {tuple(shape)}, past the limit of {MAX_TENSOR_BYTES:,} elements "
+            f"in {MAX_RANK} dimensions; use a smaller model or input."
+        )
+    if min(shape, default=1) < 1:
+        raise ValueError(f"{name!r} would have shape {tuple(shape)}")
+
+
+class Builder:
+    """`name` is what the next tensor is called. `quantisations` has what QuantizeLinear said of tensors."""
+
+    def __init__(self) -> None:
+        self.name = ""
+        self.operators: list[Operator] = []
+        self.quantisations: dict[Tensor, Quantisation] = {}
+        self._stored: dict[Value, Tensor] = {}
+
+    def emit_many(
+        self, kind: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], **options: Any
+    ) -> None:
+        for tensor in outputs:
+            check_shape(tensor.name, tensor.shape)
+        if len(self.operators) >= MAX_OPERATORS:
+            raise InputError(f"The model has more than {MAX_OPERATORS:,} operators; use a smaller one.")
+        self.operators.append(Operator(kind, tuple(inputs), tuple(outputs), options))
+
+    def emit(self, kind: str, inputs: Sequence[Tensor | None], shape: Sequence[int], **options: Any) -> Value:
+        """Add an operator with one float output."""
+        output = Tensor(self.name, tuple(shape), FLOAT)
+        self.emit_many(kind, inputs, [output], **options)
+        return Value.of(output)
+
+    def map(self, kind: str, value: Value, *constants: Tensor, **options: Any) -> Value:
+        """Add an operator that treats all elements alike, and so keeps whatever order they have."""
+        result = self.emit(kind, [value.tensor, *constants], value.tensor.shape, **options)
+        return replace(value, tensor=result.tensor)
+
+    def floats(self, data: ArrayLike, role: str, quantisation: Quantisation | None = None) -> Tensor:
+        array = np.array(data, FLOAT, order="C")
+        if not np.isfinite(array).all():
+            raise ValueError(f"its {role} must be finite")
+        return Tensor(f"{self.name}/{role}", array.shape, FLOAT, quantisation, array)
+
+    def integers(self, data: ArrayLike) -> Tensor:
+        array = np.array(data, np.int32)
+        return Tensor(f"{self.name}/operand", array.shape, array.dtype, None, array)
+
+    def transpose(self, value: Value, order: tuple[int, ...]) -> Value:
+        if sorted(order) != list(range(value.ndim)):
+            raise ValueError(f"{order} is no order of {value.ndim} axes")
+        return value.try_transpose(order) or self.transpose(Value.of(self.store(value)), order)
+
+    def restore(self, value: Value, order: tuple[int, ...]) -> Value:
+        """Undo `transpose(..., order)` for an operator's result."""
+        return self.transpose(value, inverse(order))
+
+    def arrange(self, operand: Operand, order: tuple[int, ...]) -> Tensor:
+        """A tensor that holds `operand` with its axes in `order`."""
+        if isinstance(operand, Value):
+            return self.store(self.transpose(operand, order))
+        return self.floats(operand.transpose(order), "constant")
+
+    def store(self, value: Value) -> Tensor:
+        """A tensor that holds `value` in its own shape and order."""
+        if value not in self._stored:
+            tensor = value.tensor if value.is_in_order else self._reorder(value)
+            self._stored[value] = self._reshape(tensor, value.shape)
+        return self._stored[value]
+
+    def _reorder(self, value: Value) -> Tensor:
+        stored = sorted(value.runs, key=lambda run: -run[1])
+        source = self._reshape(value.tensor, (1, *(count for count, _ in stored)))
+        order = [0, *(1 + stored.index(run) for run in value.runs)]
+        shape = tuple(source.shape[axis] for axis in order)
+        return self._move("TRANSPOSE", source, order, shape)
+
+    def _reshape(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return tensor if tensor.shape == shape else self._move("RESHAPE", tensor, shape, shape)
+
+    def _move(self, kind: str, source: Tensor, operand: Sequence[int], shape: tuple[int, ...]) -> Tensor:
+        output = Tensor(f"{source.name}/{kind.lower()}", shape, source.dtype)
+        self.emit_many(kind, [source, self.integers(operand)], [output])
+        return output

@@ -1,0 +1,119 @@
+"""From pixels to a model's input values: colour, size, scale and layout."""
+
+import io
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from litenpu.errors import InputError
+from litenpu.graph import Tensor
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
+
+DIGIT = (28, 28)
+PADDED_DIGIT = (32, 32)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How a model's input holds a picture."""
+
+    height: int
+    width: int
+    channels: int
+    channels_first: bool = False
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Frame | None":
+        """None if the tensor cannot hold a picture. A vector holds a square grey one."""
+        match tensor.shape:
+            case (1, height, width, channels) if channels in _COLOURS:
+                return cls(height, width, channels)
+            case (1, channels, height, width) if channels in _COLOURS:
+                return cls(height, width, channels, channels_first=True)
+            case (1, height, width):
+                return cls(height, width, 1)
+            case (1, size) if size > 1 and math.isqrt(size) ** 2 == size:
+                return cls(math.isqrt(size), math.isqrt(size), 1)
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height} {_COLOURS[self.channels]}"
+
+    def pads_digit(self, height: int, width: int) -> bool:
+        """LeNet-5 takes MNIST's 28x28 digits with a border, not enlarged."""
+        return (height, width) == DIGIT and (self.height, self.width) == PADDED_DIGIT
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """value = (pixel - mean) / std, with pixels in 0..1. `resize` is stretch, crop, pad or None."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    resize: str | None = None
+
+    def method(self, picture: Image.Image, frame: Frame) -> str:
+        return self.resize or ("pad" if frame.pads_digit(picture.height, picture.width) else "stretch")
+
+    def normalise(self, pixels: NDArray[Any], frame: Frame) -> NDArray[np.float32]:
+        """The values for pixels of shape (height, width, channels), in the frame's layout."""
+        if not {len(self.mean), len(self.std)} <= {1, frame.channels}:
+            raise InputError(f"The model takes {frame}; give --mean and --std one value, or one a channel.")
+        values = (pixels - np.float32(self.mean)) / np.float32(self.std)
+        return np.asarray(values.transpose(2, 0, 1) if frame.channels_first else values, np.float32)
+
+    def convert(self, picture: Image.Image, frame: Frame) -> NDArray[np.float32]:
+        bands, white = _bands(picture, frame.channels)
+        method = self.method(picture, frame)
+        planes = [np.asarray(_resize(band.convert("F"), frame, method)) for band in bands]
+        return self.normalise(np.stack(planes, axis=-1) / np.float32(white), frame)
+
+    def describe(self) -> str:
+        ends = [(pixel - np.array(self.mean)) / np.array(self.std) for pixel in (0, 1)]
+        return f"values {np.min(ends):.4g}..{np.max(ends):.4g}"
+
+
+def decode(data: bytes) -> Image.Image:
+    """The picture in a file, turned as its EXIF data says."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            picture = Image.open(io.BytesIO(data), formats=_FORMATS)
+            ImageOps.exif_transpose(picture, in_place=True)
+    except Image.DecompressionBombError:
+        raise InputError("The picture has too many pixels to read safely; scale it down first.") from None
+    except Exception:  # Pillow's decoders raise errors of many kinds.
+        raise InputError("This is not a whole picture or array; give a PNG, JPEG or .npy file.") from None
+    return picture
+
+
+def _bands(picture: Image.Image, channels: int) -> tuple[list[Image.Image], int]:
+    """One band for each channel, and the value of white. What is transparent becomes black."""
+    if picture.mode.startswith("I"):
+        return [picture] * min(channels, 3) + [Image.new("I", picture.size, 65535)] * (channels - 3), 65535
+    if picture.mode == "F":
+        raise InputError("The picture holds floats of unknown range; save its values as a .npy file.")
+    if channels == 4:
+        return list(picture.convert("RGBA").split()), 255
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture.convert("RGBA"))
+    return list(picture.convert("L" if channels == 1 else "RGB").split()), 255
+
+
+def _resize(band: Image.Image, frame: Frame, method: str) -> Image.Image:
+    size, smooth = (frame.width, frame.height), Image.Resampling.BILINEAR
+    if method == "stretch":
+        return band.resize(size, smooth)
+    if method == "crop":
+        return ImageOps.fit(band, size, smooth)
+    band.thumbnail(size, smooth, reducing_gap=None)
+    padded = Image.new("F", size)
+    padded.paste(band, ((frame.width - band.width) // 2, (frame.height - band.height) // 2))
+    return padded

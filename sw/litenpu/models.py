@@ -1,0 +1,93 @@
+"""From a model file of any format to an integer graph, and from there to an image for one board."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.compiler import compile_graph, retarget
+from litenpu.compiler.lowering import needs_calibration
+from litenpu.errors import InputError
+from litenpu.files import MAX_MODEL_BYTES, about, read_file
+from litenpu.formats.boards import Board
+from litenpu.graph import Graph
+from litenpu.image import Image
+from litenpu.importers import read_tflite
+from litenpu.inputs.datasets import of_rows, open_dataset
+from litenpu.inputs.pictures import Pixels
+from litenpu.inputs.reader import Reader
+from litenpu.quantiser import LayerError, calibrate
+
+log = logging.getLogger(__name__)
+
+Samples = Path | NDArray[Any] | Sequence[NDArray[Any]]
+"""Calibration samples: a file or folder, an array or list, or a tuple with an array for each input."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model read from `path`. A `.lnpu` file brings its `image`, and calibration its `errors`."""
+
+    path: Path
+    graph: Graph
+    image: Image | None = None
+    errors: tuple[LayerError, ...] = ()
+
+    def compile(self, board: Board, *, fuse: bool = True) -> Image:
+        with about(self.path):
+            if self.image is not None and fuse:
+                return retarget(self.image, board)
+            return compile_graph(self.graph, board, fuse=fuse)
+
+
+def prepare_model(
+    path: Path, samples: Samples | None = None, bits: int = 8, pixels: Pixels | None = None
+) -> Source:
+    """Read a model, and quantise it with `samples` if it is float."""
+    if bits not in (8, 16):
+        raise InputError(f"Activations cannot have {bits} bits; choose 8 or 16.")
+    source = read_model(path)
+    if not needs_calibration(source.graph):
+        if samples is not None or bits != 8:
+            log.warning("%s is quantised already, so --calibrate and --bits have no effect.", path)
+        return source
+    if samples is None:
+        raise InputError(
+            f"{path} is a float model; pass --calibrate (in Python, calibrate=) with a .npy of "
+            "typical inputs or a folder of pictures, so that it can be quantised."
+        )
+    reader = Reader(source.graph.inputs, pixels or Pixels())
+    if isinstance(samples, Path):
+        dataset = open_dataset(samples, reader)
+    else:
+        dataset = of_rows(samples if isinstance(samples, tuple) else [np.asarray(samples)], reader)
+    with about(path):
+        graph, errors = calibrate(source.graph, dataset, bits)
+    return Source(path, graph, errors=errors)
+
+
+def read_model(path: Path) -> Source:
+    """Read a `.tflite`, `.onnx` or `.lnpu` file. A float model stays float."""
+    data = read_file(path, MAX_MODEL_BYTES)
+    suffix = path.suffix.lower()
+    with about(path):
+        if data[:4] == b"LNPU" or suffix == ".lnpu":
+            image = Image.from_bytes(data)
+            return Source(path, image.graph, image)
+        if data[4:8] == b"TFL3" or suffix == ".tflite":
+            return Source(path, read_tflite(data))
+        if suffix == ".onnx":
+            return Source(path, _read_onnx(data, path.parent))
+    raise InputError(f"{path} is not a model that LiteNPU reads; give a .tflite, .onnx or .lnpu file.")
+
+
+def _read_onnx(data: bytes, folder: Path) -> Graph:
+    try:
+        from litenpu.importers.onnx import read_onnx
+    except ModuleNotFoundError as error:
+        raise InputError(f"Reading ONNX needs the package {error.name}; run `pip install onnx`.") from None
+    return read_onnx(data, folder)

@@ -1,0 +1,52 @@
+"""An image on a device: what the API and the commands run inferences through."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from litenpu.device import Device
+from litenpu.formats.boards import Board
+from litenpu.image import Image
+from litenpu.models import Source
+from litenpu.targets import LOCAL_TARGETS, open_device
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one inference gave."""
+
+    outputs: tuple[NDArray[Any], ...]
+    """In the model's own order, type and layout."""
+    cycles: int | None
+    """Cycles of the array's clock, from the hardware's counter. None on the emulator."""
+    warm: bool
+    """Whether this model's weights were on the chip from the inference before."""
+
+
+@dataclass(frozen=True)
+class Session:
+    device: Device
+    image: Image
+    handle: int
+
+    @classmethod
+    def load(cls, device: Device, image: Image) -> "Session":
+        return cls(device, image, device.load(image.device))
+
+    def run(self, arrays: Sequence[NDArray[Any]]) -> Result:
+        reply = self.device.run(self.handle, self.image.pack_inputs(arrays))
+        return Result(tuple(self.image.unpack_outputs(reply.output)), reply.cycles, reply.warm)
+
+
+@contextmanager
+def open_session(
+    source: Source, target: str, board: Board, *, fuse: bool = True, trace: Path | None = None
+) -> Iterator[Session]:
+    """Load `source` on `target`. A model that cannot run is refused before any simulator is built."""
+    image = source.compile(board, fuse=fuse) if target in LOCAL_TARGETS else None
+    with open_device(target, board, trace) as device:
+        yield Session.load(device, image or source.compile(device.board, fuse=fuse))

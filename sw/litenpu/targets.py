@@ -1,0 +1,60 @@
+"""From the names that users give a board and a target to a `Board` and an open `Device`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from litenpu.device import Device
+from litenpu.errors import InputError
+from litenpu.formats.boards import BOARDS, Board
+
+LOCAL_TARGETS = ("sim", "emulator")
+
+
+def choose_board(name: str, array: str | None = None) -> Board:
+    """The named board, with an array of `ROWSxCOLS` in place of its own if one is given."""
+    if name not in BOARDS:
+        raise InputError(f"There is no board {name!r}; choose one of {', '.join(BOARDS)}.")
+    if array is None:
+        return BOARDS[name]
+    size = re.fullmatch(r"(\d{1,4})[xX](\d{1,4})", array)
+    if size is None:
+        raise InputError(f"{array!r} is not an array size; write ROWSxCOLS, such as 8x8.")
+    try:
+        return BOARDS[name].with_array(int(size[1]), int(size[2]))
+    except ValueError as error:
+        raise InputError(f"An array of {array} cannot be built: {error}.") from None
+
+
+def parse_address(target: str) -> tuple[str, int]:
+    """The host and the port of a litex_server."""
+    address = re.fullmatch(r"([\w.-]+):(\d{1,5})", target)
+    if address is None or not 0 < int(address[2]) < 65536:
+        raise InputError(f"{target!r} is not a target; give sim, emulator, or HOST:PORT of a litex_server.")
+    return address[1], int(address[2])
+
+
+@contextmanager
+def open_device(target: str, board: Board, trace: Path | None = None) -> Iterator[Device]:
+    """A device, and the simulator behind it if there is one. A remote device reports its own board."""
+    if trace is not None and target != "sim":
+        raise InputError(f"Only the simulator writes a waveform, not {target}; use the target sim.")
+    device: Device
+    with ExitStack() as stack:
+        if target == "emulator":
+            from litenpu.emulator import Emulator
+
+            device = Emulator(board)
+        else:
+            from litenpu.link import RemoteDevice
+
+            if target == "sim":
+                from litenpu.soc.sim import Simulator
+
+                simulator = stack.enter_context(Simulator(board, trace=trace))
+                device = RemoteDevice("127.0.0.1", simulator.port)
+            else:
+                device = RemoteDevice(*parse_address(target))
+        stack.callback(device.close)
+        yield device
