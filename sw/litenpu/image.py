@@ -94,14 +94,16 @@ class Layer:
     computes: int
     """Its COMPUTE commands, each of which leaves one record in a trace. A CPU kernel has none."""
     macs: int
+    """Its multiplications by weights other than zero."""
     output: Place
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """A span of on-chip `memory`, in use from layer `first` to layer `last`."""
+    """A span of on-chip memory, in use from layer `first` to layer `last`."""
 
-    memory: str
+    use: str
+    """In the map memory, "map" or "line buffer". In the weight memory, "resident" or "streamed" weights."""
     name: str
     start: int
     size: int

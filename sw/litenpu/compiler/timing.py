@@ -20,6 +20,17 @@ WRITE_DRAIN = 20
 
 DRAM_LATENCY = 40
 
+JOB_CYCLES = 500
+"""System cycles that the firmware spends on an inference, apart from its steps."""
+
+PROGRAM_CYCLES = 200
+"""System cycles in which the firmware starts a program and checks its end."""
+
+
+def kernel_cycles(kind: int, source_bytes: int, destination_bytes: int) -> float:
+    """System cycles of a CPU kernel."""
+    return 500 + 200 * source_bytes
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -37,6 +48,7 @@ class Work:
 
     steps: int
     cycles: float
+    overhead: float
     write_bytes: int
     write_cycles: float
     rows: int
@@ -85,9 +97,11 @@ def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work
         write_bytes = pixels * ((groups - 1) * width + command["tail"]) * itemsize
         write_words = pixels * _words(command["address"], command["tail"] * itemsize, *pitches)
         write_words += pixels * (groups - 1) * _words(command["address"], width * itemsize, *pitches)
+    overhead = COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0)
     return Work(
         rows * command["pixels"] * sum(lengths),
-        rows * row_cycles + COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0),
+        rows * row_cycles + overhead,
+        overhead,
         write_bytes,
         write_words * WORD_BYTES / bandwidth(board),
         rows,

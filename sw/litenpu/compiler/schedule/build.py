@@ -11,6 +11,7 @@ from litenpu.compiler.schedule.operation import Operation
 from litenpu.compiler.schedule.placement import Placement, place
 from litenpu.compiler.schedule.prepare import Stage, prepare
 from litenpu.compiler.schedule.program import Schedule, schedule
+from litenpu.compiler.schedule.reorder import reorder
 from litenpu.compiler.schedule.staging import Site
 from litenpu.compiler.schedule.task import Task, Unfit
 from litenpu.compiler.schedule.tiling import MAX_TASKS, Tiler
@@ -29,6 +30,8 @@ def compile_network(
     """The image of `network`, which was lowered from `graph`."""
     config = board.config
     stages = prepare(network, config, fuse)
+    if fuse:
+        stages = reorder(stages, {binding.buffer for binding in network.outputs}, config.cols)
     placement = place(network, stages, config, keep_all=not fuse)
     operations = [stage.work for stage in stages if isinstance(stage.work, Operation)]
     weight_bytes = sum(operation.weights.size for operation in operations if operation.weights is not None)
@@ -132,7 +135,7 @@ def _allocations(
         spans = [fetch.span for index in indices for fetch in tasks[index].fetches]
         if spans:
             start, stop = min(span.start for span in spans), max(span.stop for span in spans)
-            yield image.Allocation("lines", stage.work.name, start, stop - start, layer, layer)
+            yield image.Allocation("line buffer", stage.work.name, start, stop - start, layer, layer)
         used = {
             weights.addresses[i]: tasks[i].blobs[weights.memory.target].data
             for i in indices

@@ -1,6 +1,5 @@
 """From a network's layers to operations, with pools fused and every operand in a form the core can read."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -24,7 +23,7 @@ from litenpu.formats.config import Config
 
 @dataclass(frozen=True)
 class Stage:
-    """What the image calls a layer. `macs` counts the multiplications that the model asks for."""
+    """What the image calls a layer. `macs` counts the multiplications by weights other than zero."""
 
     work: Operation | CpuKernel
     kind: str
@@ -84,7 +83,7 @@ def _convolution(layer: Convolution) -> Stage:
     )
     pixels = layer.output.height * layer.output.width
     kind = "depthwise" if layer.groups > 1 and depth == 1 else "convolution" if pixels > 1 else "dense"
-    return Stage(ops.cropped(work), kind, pixels * math.prod(layer.weights.shape))
+    return Stage(ops.cropped(work), kind, pixels * int(np.count_nonzero(layer.weights)))
 
 
 def _elementwise(layer: Elementwise) -> list[Operation]:

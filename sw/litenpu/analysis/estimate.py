@@ -1,0 +1,79 @@
+"""Predicts an inference's counters from its image, with the compiler's cost model."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+
+from litenpu.analysis.figures import Figures, by_layer
+from litenpu.analysis.resources import arrays_that_fit
+from litenpu.compiler import retarget, timing
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import COMPUTE, LOAD, SEGMENT, Opcode, Target
+from litenpu.formats.image import StepKind
+from litenpu.formats.program import read_commands, read_steps
+from litenpu.image import Image
+
+
+def estimate(image: Image, board: Board) -> Figures:
+    """What `profile` would measure on `board`, for which `image` must have been compiled."""
+    records: list[Mapping[str, int]] = []
+    setup = core = 0.0
+    firmware = float(timing.JOB_CYCLES)
+    counts = [0] * board.config.segment_entries
+    for step in read_steps(image.device):
+        if step.kind not in (StepKind.SETUP, StepKind.CORE):
+            firmware += timing.kernel_cycles(step.kind, step.source_bytes, step.destination_bytes)
+            continue
+        cycles, traced = _program(image.device, step, counts, board)
+        if step.kind == StepKind.SETUP:
+            setup += cycles + timing.PROGRAM_CYCLES * board.array_mhz / board.system_mhz
+        else:
+            core, firmware = core + cycles, firmware + timing.PROGRAM_CYCLES
+            records += traced
+    firmware *= board.array_mhz / board.system_mhz
+    warm = core + firmware
+    return Figures(image, board, by_layer(image, records), round(firmware), round(warm), round(warm + setup))
+
+
+def best_array(board: Board, image: Image | None = None) -> Board:
+    """`board` with the largest array that fits, and among several such the one that runs `image` fastest."""
+    fitting = list(arrays_that_fit(board))
+    largest = [each for each in fitting if each.config.macs == fitting[0].config.macs]
+    if image is None or len(largest) == 1:
+        return largest[0]
+    return min(largest, key=lambda each: estimate(retarget(image, each), each).warm)
+
+
+def _program(
+    image: bytes, step: SimpleNamespace, counts: list[int], board: Board
+) -> tuple[float, list[dict[str, int]]]:
+    """A program's cycles and its trace. `counts` follows the steps of each entry in the segment memory."""
+    timeline = timing.Timeline(board)
+    totals = {"steps": 0, "output_wait": 0, "read_bytes": 0, "write_bytes": 0}
+    records, busy = [], 0.0
+    for command in read_commands(image[step.offset : step.offset + step.size]):
+        if command.opcode == Opcode.LOAD:
+            transfer = timing.transfer(vars(command), board)
+            timeline.load(transfer, command.barrier)
+            totals["read_bytes"] += LOAD.size + transfer.size
+            if command.target == Target.SEGMENTS:
+                starts = range(command.address, command.address + command.length, SEGMENT.size)
+                first = command.destination // SEGMENT.size
+                counts[first : first + len(starts)] = [SEGMENT.unpack(image, at).count for at in starts]
+            continue
+        lists = range(command.groups if command.segment_step else 1)
+        firsts = (command.segment + group * command.segment_step for group in lists)
+        work = timing.work(vars(command), [sum(counts[at : at + command.segments]) for at in firsts], board)
+        timeline.compute(work, command.wait)
+        busy += max(work.cycles, work.write_cycles)
+        totals["steps"] += work.steps
+        totals["output_wait"] += round(
+            max(0, max(work.cycles, work.write_cycles) - work.steps - work.overhead)
+        )
+        totals["read_bytes"] += COMPUTE.size
+        totals["write_bytes"] += work.write_bytes
+        records.append({**totals, "load_wait": -round(busy)})
+    cycles = timeline.finish()
+    for record, end in zip(records, timeline.ends, strict=True):
+        record["cycles"] = round(end)
+        record["load_wait"] += round(end)
+    return cycles, records

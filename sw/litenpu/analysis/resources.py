@@ -1,0 +1,72 @@
+"""What a board's SoC takes of an ECP5 FPGA, from its configuration alone, and which arrays fit."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import CONSTANT, SEGMENT
+from litenpu.formats.config import WORD_BYTES, Config
+
+
+@dataclass(frozen=True)
+class Resources:
+    dsps: int
+    block_rams: int
+    luts: int
+
+    def within(self, chip: "Resources") -> bool:
+        return all(used <= available for used, available in zip(astuple(self), astuple(chip), strict=True))
+
+
+_85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
+CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
+
+_AROUND_THE_CORE = {16: Resources(0, 20, 6000), 128: Resources(0, 30, 14000)}
+"""The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers, by the DRAM port's width."""
+
+_LUTS = {"fixed": 8000, "multiplier": 60, "column": 300, "lane": 1200, "fetched byte": 150}
+"""Fitted to the builds that docs/compiler.md lists."""
+
+_RAM_SHAPES = ((1, 16384), (2, 8192), (4, 4096), (9, 2048), (18, 1024), (36, 512))
+
+
+def resources(board: Board) -> Resources:
+    config, around = board.config, _AROUND_THE_CORE[board.port_bits]
+    # One column of multipliers serves all outputs. A lane takes four, and one more for the pool's average.
+    multipliers = config.pairs * (config.cols + (config.rows > 1))
+    counts = {
+        "fixed": 1,
+        "multiplier": multipliers,
+        "column": config.cols,
+        "lane": config.lanes,
+        "fetched byte": config.fetch_bytes,
+    }
+    luts = sum(_LUTS[name] * count for name, count in counts.items())
+    return Resources(
+        multipliers + 5 * config.lanes, around.block_rams + _block_rams(config), around.luts + luts
+    )
+
+
+def _block_rams(config: Config) -> int:
+    slices = max(1, config.macs // WORD_BYTES)
+    memories = (  # copies, bits, depth
+        (slices, 8 * WORD_BYTES, config.weight_bytes // WORD_BYTES // slices),
+        (config.fetch_bytes, 8, config.map_bytes // config.fetch_bytes),
+        (config.lanes, CONSTANT.bits, config.constant_entries),
+        (1, SEGMENT.bits, config.segment_entries),
+        (config.lanes, 32, 64 * config.tables),
+        (1, 18 * config.lanes, config.pool_slots),
+    )
+    return sum(
+        copies * min(-(-bits // width) * -(-depth // words) for width, words in _RAM_SHAPES)
+        for copies, bits, depth in memories
+    )
+
+
+def arrays_that_fit(board: Board) -> Iterator[Board]:
+    """`board` with each array that its FPGA has room for, the largest first."""
+    sizes = [(1 << rows, 1 << cols) for rows in range(5) for cols in range(1, 5) if rows + cols >= 2]
+    for rows, cols in sorted(sizes, key=lambda size: (-size[0] * size[1], -size[0])):
+        candidate = board.with_array(rows, cols)
+        if resources(candidate).within(CHIPS[board.name]):
+            yield candidate

@@ -1,0 +1,46 @@
+"""`litenpu estimate`."""
+
+from dataclasses import asdict, astuple
+
+import click
+
+from litenpu.analysis.estimate import best_array, estimate
+from litenpu.analysis.figures import HEADERS, NUMBER_COLUMNS
+from litenpu.analysis.resources import CHIPS, resources
+from litenpu.cli.console import print_json, print_table
+from litenpu.cli.options import ModelOptions, board_options, json_option, model_options
+from litenpu.formats.boards import Board
+
+
+@click.command("estimate")
+@model_options(required=False)
+@board_options
+@json_option
+def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
+    """Estimate a core's FPGA resources and, with MODEL, its cycles and DRAM traffic, without simulating.
+
+    \b
+    Examples:
+      litenpu estimate --board ulx3s-25f --array 4x4
+      litenpu estimate kws.tflite --array 8x8
+    """
+    figures = None if model is None else estimate(model.prepare().compile(board), board)
+    used, chip = resources(board), CHIPS[board.name]
+    array, best = _size(board), _size(best_array(board, figures and figures.image))
+    if as_json:
+        core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
+        sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}
+        print_json(core | sizes | (figures.as_json() if figures else {}))
+        return
+    if figures:
+        print_table(HEADERS, figures.rows(), numbers=NUMBER_COLUMNS)
+        click.echo(f"Estimated: {figures.summary()}\n")
+    rows = zip(("DSPs", "block RAMs", "LUTs"), astuple(used), astuple(chip), strict=True)
+    cells = [(name, f"{count:,}", f"{limit:,}", f"{count / limit:.0%}") for name, count, limit in rows]
+    print_table((f"{board.name}, {array}", "used", "available", "share"), cells, numbers=3)
+    verdict = "fits" if used.within(chip) else "does not fit"
+    click.echo(f"The {array} array {verdict}. The best that fits {board.name} is {best}.")
+
+
+def _size(board: Board) -> str:
+    return f"{board.config.rows}x{board.config.cols}"
