@@ -5,6 +5,7 @@ Offsets count from the header's first byte, and everything is aligned to a DMA w
 
 from enum import IntEnum
 
+from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.layout import Field, Layout
 
 MAGIC = int.from_bytes(b"LNPU", "little")
@@ -18,6 +19,7 @@ class StepKind(IntEnum):
     CORE = 1
     SOFTMAX = 2
     ARG_MAX = 3
+    LOG_SOFTMAX = 4
 
 
 HEADER = Layout(
@@ -70,3 +72,8 @@ PORT = Layout(
         Field("zero_point", 32, "The quantisation zero point.", signed=True),
     ),
 )
+
+
+def aligned(size: int) -> int:
+    """`size` rounded up to whole DMA words."""
+    return size + -size % WORD_BYTES

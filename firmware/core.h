@@ -1,0 +1,76 @@
+/* The core's registers and the caches between it and the CPU. Inline, because these calls count as cycles. */
+#ifndef LNPU_CORE_H
+#define LNPU_CORE_H
+
+#include <generated/csr.h>
+#include <generated/mem.h>
+#include <generated/soc.h>
+#include <system.h>
+
+#include "image.h"
+
+/* The core's watchdog ends a stall. These bound the wait on a core that has no clock. */
+#define CORE_RUN_POLLS (1u << 28)
+#define CORE_RESET_POLLS (1u << 12)
+
+#define CORE_BUSY (1u << CSR_NPU_STATUS_BUSY_OFFSET)
+
+/* Points one of the core's regions (image, scratch, input, output, trace) at a buffer. */
+#define core_set_region(region, buffer, bytes)                                                               \
+    do {                                                                                                     \
+        npu_##region##_base_write((uintptr_t)(buffer) - MAIN_RAM_BASE);                                      \
+        npu_##region##_size_write(lnpu_aligned(bytes));                                                      \
+    } while (0)
+
+static inline int core_check_buffer(const void *buffer, uint32_t bytes)
+{
+    if ((uintptr_t)buffer % LNPU_WORD_BYTES)
+        return LNPU_MISALIGNED;
+    return lnpu_within((uintptr_t)buffer - MAIN_RAM_BASE, bytes, MAIN_RAM_SIZE) ? LNPU_OK : LNPU_UNREACHABLE;
+}
+
+/* Writes back what the CPU wrote, and forgets what it read. */
+static inline void core_flush_caches(void)
+{
+    __asm__ volatile("" ::: "memory");
+#ifdef CONFIG_L2_SIZE
+    flush_cpu_dcache(); /* the L2 cache is flushed by reads, which must reach it */
+    flush_l2_cache();
+#endif
+    flush_cpu_dcache();
+    __asm__ volatile("" ::: "memory");
+}
+
+static inline uint32_t core_fault(uint32_t status)
+{
+    return status >> CSR_NPU_STATUS_FAULT_OFFSET & ((1u << CSR_NPU_STATUS_FAULT_SIZE) - 1);
+}
+
+static inline int core_wait(uint32_t polls)
+{
+    uint32_t status;
+    while ((status = npu_status_read()) & CORE_BUSY)
+        if (--polls == 0)
+            return LNPU_TIMEOUT;
+    return core_fault(status) == LNPU_FAULT_NONE ? LNPU_OK : LNPU_CORE_FAULT;
+}
+
+/* Runs the program at `offset` in the image region to its end. */
+static inline int core_run(uint32_t offset, uint32_t bytes)
+{
+    npu_program_offset_write(offset);
+    npu_program_size_write(bytes);
+    core_flush_caches();
+    npu_control_write(1u << CSR_NPU_CONTROL_START_OFFSET);
+    int status = core_wait(CORE_RUN_POLLS);
+    core_flush_caches();
+    return status;
+}
+
+static inline int core_reset(void)
+{
+    npu_control_write(1u << CSR_NPU_CONTROL_RESET_OFFSET);
+    return core_wait(CORE_RESET_POLLS);
+}
+
+#endif

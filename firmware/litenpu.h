@@ -1,0 +1,60 @@
+/* The LiteNPU driver: runs a compiled model on the core and the CPU.
+ *
+ * Every buffer must lie in DRAM, be aligned to 8 bytes, and reach to a multiple of 8 bytes. The driver
+ * flushes the CPU's and the SoC's caches around the DMA. It is not reentrant. Functions return LNPU_OK or
+ * another status of litenpu_formats.h. */
+#ifndef LITENPU_H
+#define LITENPU_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "litenpu_formats.h"
+
+/* The driver's share of the work buffer. The image's scratch region follows it. */
+#define LNPU_DRIVER_BYTES sizeof(struct lnpu_load)
+
+struct lnpu_model {
+    /* What the last run gave. */
+    uint32_t cycles;  /* array cycles from the call to the output standing in DRAM */
+    bool warm;        /* the weights that stay on chip were there already */
+    uint32_t step;    /* after a failure: the step */
+    uint32_t fault;   /* after LNPU_CORE_FAULT: an LNPU_FAULT_ code */
+    uint32_t command; /* after LNPU_CORE_FAULT: the command's index in the step's program */
+
+    /* Set by lnpu_open. */
+    struct lnpu_header header;
+    const uint8_t *image;
+    uint8_t *work;
+    uint32_t cpu_crc; /* of the parts of the image that the CPU reads */
+};
+
+/* For stepping through a model and for profiling it. */
+struct lnpu_debug {
+    uint32_t last_step;     /* or LNPU_ALL_STEPS */
+    uint32_t program_bytes; /* how much of the last step's program to run */
+    void *trace;            /* counters: each core step takes as many bytes as its program has */
+    uint32_t trace_bytes;   /* 0 for none */
+};
+
+/* Checks an image, and binds it to a work buffer. Both must stay in place while the model is in use. */
+int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes, void *work,
+              uint32_t work_bytes);
+
+/* Runs one inference. The buffers have header.input_bytes and header.output_bytes. After a failure the core
+ * is reset, so that the next call can succeed. */
+int lnpu_run(struct lnpu_model *model, const void *input, void *output);
+int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug);
+
+/* A run checks what the core fetches. This checks the rest of what a run reads from the image, for a SoC in
+ * which something else may have written to it since lnpu_open. */
+int lnpu_verify(const struct lnpu_model *model);
+
+/* Where input or output `index` lies in its buffer and how it is quantised, or NULL past the last one. */
+const struct lnpu_port *lnpu_input(const struct lnpu_model *model, uint32_t index);
+const struct lnpu_port *lnpu_output(const struct lnpu_model *model, uint32_t index);
+
+/* Has the core compute the CRC-32 of a buffer. */
+int lnpu_crc(const struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc);
+
+#endif

@@ -1,0 +1,147 @@
+/* The job server: brings up the DRAM, then answers each job that a host writes to the mailbox. */
+#include <stddef.h>
+
+#include <generated/csr.h>
+#include <liblitedram/sdram.h>
+
+#include "image.h"
+#include "slots.h"
+
+#define WORDS(record) (sizeof(record) / sizeof(uint32_t))
+
+union job {
+    struct lnpu_job fields;
+    uint32_t words[WORDS(struct lnpu_job)];
+};
+
+union reply {
+    struct lnpu_reply fields;
+    uint32_t words[WORDS(struct lnpu_reply)];
+};
+
+/* The CRC-32 of each value of four bits. */
+static uint32_t crc_table[16];
+
+static void make_crc_table(void)
+{
+    for (uint32_t nibble = 0; nibble < 16; nibble++) {
+        uint32_t crc = nibble;
+        for (int bit = 0; bit < 4; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+        crc_table[nibble] = crc;
+    }
+}
+
+static uint32_t crc_of_words(const uint32_t *words, uint32_t count)
+{
+    uint32_t crc = ~0u;
+    while (count--) {
+        crc ^= *words++;
+#pragma GCC unroll 8
+        for (int nibble = 0; nibble < 8; nibble++)
+            crc = crc >> 4 ^ crc_table[crc & 15];
+    }
+    return ~crc;
+}
+
+static int reserve(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
+{
+    reply->detail = slot && slot->model.image && slot->image_bytes == job->size;
+    if (!reply->detail)
+        slot = slot_reserve(job->image, job->size, job->value);
+    if (!slot)
+        return LNPU_NO_ROOM;
+    reply->value = (uintptr_t)slot->start;
+    return LNPU_OK;
+}
+
+static int locate(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
+{
+    if (job->index > LNPU_REGION_TRACE)
+        return LNPU_OUT_OF_RANGE;
+    uint32_t bytes;
+    uint8_t *region = slot_region(slot, job->index, &bytes);
+    if (!lnpu_within(job->value, job->size, bytes))
+        return LNPU_OUT_OF_RANGE;
+    reply->value = (uintptr_t)(region + job->value);
+    return lnpu_crc(&slot->model, region + job->value, job->size, &reply->data_crc);
+}
+
+static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
+{
+    struct lnpu_model *model = &slot->model;
+    struct lnpu_debug debug = {.last_step = job->index, .program_bytes = job->size};
+    if (job->kind == LNPU_JOB_TRACE)
+        debug.trace = slot_region(slot, LNPU_REGION_TRACE, &debug.trace_bytes);
+    uint32_t input_bytes, output_bytes, input_crc;
+    uint8_t *input = slot_region(slot, LNPU_REGION_INPUT, &input_bytes);
+    uint8_t *output = slot_region(slot, LNPU_REGION_OUTPUT, &output_bytes);
+
+    int status = lnpu_verify(model);
+    if (status == LNPU_OK)
+        status = lnpu_run_debug(model, input, output, &debug);
+    reply->value = status == LNPU_OK ? model->cycles : model->command;
+    reply->detail = status == LNPU_OK ? model->warm : model->fault;
+    reply->step = model->step;
+
+    /* The input is checked last, which also shows that nobody wrote to it during the run. */
+    if (status == LNPU_OK)
+        status = lnpu_crc(model, input, input_bytes, &input_crc);
+    if (status == LNPU_OK && input_crc != job->value)
+        status = LNPU_CORRUPT_INPUT;
+    return status == LNPU_OK ? lnpu_crc(model, output, output_bytes, &reply->data_crc) : status;
+}
+
+static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
+{
+    struct slot *slot = slot_find(job->image);
+    bool is_open = slot && slot->model.image;
+    switch (job->kind) {
+    case LNPU_JOB_RESERVE:
+        return reserve(slot, job, reply);
+    case LNPU_JOB_OPEN:
+        return slot ? slot_open(slot) : LNPU_NOT_LOADED;
+    case LNPU_JOB_LOCATE:
+        return is_open ? locate(slot, job, reply) : LNPU_NOT_LOADED;
+    case LNPU_JOB_RUN:
+    case LNPU_JOB_TRACE:
+        return is_open ? run(slot, job, reply) : LNPU_NOT_LOADED;
+    default:
+        return LNPU_BAD_JOB;
+    }
+}
+
+static void take_job(union job *job)
+{
+    npu_mailbox_state_write(LNPU_STATE_IDLE);
+    while (!npu_mailbox_waiting_read())
+        continue;
+    npu_mailbox_state_write(LNPU_STATE_WORKING);
+    for (uint32_t i = 0; i < WORDS(*job); i++)
+        job->words[i] = csr_read_simple(CSR_NPU_MAILBOX_JOB_SEQUENCE_ADDR + sizeof(uint32_t) * i);
+}
+
+static void post_reply(union reply *reply)
+{
+    reply->fields.crc = crc_of_words(reply->words, WORDS(*reply) - 1);
+    for (uint32_t i = 0; i < WORDS(*reply); i++)
+        csr_write_simple(reply->words[i], CSR_NPU_MAILBOX_REPLY_MAGIC_ADDR + sizeof(uint32_t) * i);
+}
+
+int main(void)
+{
+    npu_mailbox_state_write(LNPU_STATE_BOOTING);
+    make_crc_table();
+    bool dram_works = sdram_init();
+
+    for (;;) {
+        union job job;
+        take_job(&job);
+        union reply reply = {.fields = {.magic = LNPU_PROTOCOL_MAGIC, .sequence = job.fields.sequence}};
+        if (job.fields.crc != crc_of_words(job.words, WORDS(job) - 1))
+            reply.fields.status = LNPU_BAD_JOB;
+        else
+            reply.fields.status = dram_works ? serve(&job.fields, &reply.fields) : LNPU_DRAM_FAILED;
+        post_reply(&reply);
+    }
+}

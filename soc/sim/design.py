@@ -1,0 +1,116 @@
+"""A board's SoC with models for its clock source and PHYs, and the pins that the harness drives."""
+
+from typing import Any
+
+from litex.build.generic_platform import GenericPlatform, Pins, Subsignal
+from litex.soc.integration.soc_core import SoCCore
+from migen import If, Signal
+
+from litenpu.formats.boards import Board
+from litenpu.formats.protocol import State
+from litenpu.soc.integration import add_npu
+from litenpu.soc.sim import models
+from litenpu.soc.sim.options import Options
+from litenpu.soc.system import SOC_ARGUMENTS, add_etherbone, add_uartbone
+from litenpu.soc.targets import TARGETS
+
+MEMTEST_BYTES = 128
+
+LINK_TIMEOUT_CYCLES = 300_000
+"""When UARTBone drops an unfinished command. The board's 0.1 s would last many seconds here."""
+
+ARRAY_RUN_ON_CYCLES = 31
+
+_STREAMS = {"rx_valid": 1, "rx_data": 8, "tx_valid": 1, "tx_data": 8}
+_PINS = {
+    "clocks": {"system": 1, "array": 1, "tick": 1},
+    "activity": {"system": 1, "array": 1, "core": 1},
+    "link": {**_STREAMS, "rx_ready": 1},
+    "console": {"valid": 1, "data": 8},
+    "ethernet": {**_STREAMS, "clock": 1},
+}
+
+
+def _platform() -> Any:
+    io = [
+        (group, 0, *(Subsignal(name, Pins(n)) for name, n in pins.items())) for group, pins in _PINS.items()
+    ]
+    return GenericPlatform("simulator", io, name="simulator")
+
+
+class SimulatedSoC(SoCCore):
+    """Out: `activity` tells the harness when the SoC, the array's clock and the core have work to do."""
+
+    def __init__(self, board: Board, options: Options) -> None:
+        target = TARGETS[board.name]
+        phy_settings, dram_module = target.dram(board)
+        platform = _platform()
+        pins = {group: platform.request(group) for group in _PINS}
+        self.crg = models.Clocks(pins["clocks"])
+
+        arguments = dict(SOC_ARGUMENTS)
+        if options.standalone:
+            arguments.update(integrated_rom_size=1 << 20, integrated_sram_size=1 << 14)
+        if options.caches:
+            arguments.update(cpu_variant="standard")
+        super().__init__(
+            platform, board.system_mhz * 1e6, ident=f"LiteNPU {board.name}, simulated", **arguments
+        )
+        self.add_config("BIOS_NO_DELAYS")
+        self.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
+
+        self.dram_model = models.dram_model(phy_settings, dram_module)
+        self.add_sdram("sdram", self.dram_model, dram_module, l2_cache_size=8192 if options.caches else 0)
+        port = self.sdram.crossbar.get_port()
+        if options.faults:
+            self.faults = models.DramFaults(self.dram_model, port)
+            port = self.faults.port
+        add_npu(
+            self,
+            board.config,
+            clk_freq=board.array_mhz * 1e6,
+            with_server=not options.standalone,
+            name=board.name,
+            port=port,
+            tick=pins["clocks"].tick,
+        )
+
+        self._add_links(pins, options)
+        self._report_activity(pins["activity"], options)
+
+    def _add_links(self, pins: dict[str, Any], options: Options) -> None:
+        phy = models.BytePHY(pins["link"], self.crg.resetting)
+        if options.serial_phy:
+            add_uartbone(self, models.SerialCable(phy, self.sys_clk_freq), self.sys_clk_freq)
+        else:
+            add_uartbone(self, phy, 10 * LINK_TIMEOUT_CYCLES)
+        if options.ethernet:
+            add_etherbone(self, models.EthernetPHY(pins["ethernet"], self.crg.resetting))
+        if options.standalone:
+            self.add_uart(uart_name="stub")
+            console = self.uart.source
+            self.comb += [pins["console"].valid.eq(console.valid), pins["console"].data.eq(console.data)]
+
+    def _report_activity(self, pins: Any, options: Options) -> None:
+        """Between jobs the array's clock stands still, which makes transfers to DRAM many times faster."""
+        core_busy = self.npu.status.fields.busy
+        self.sync += pins.core.eq(core_busy)
+        if options.standalone:
+            self.comb += [pins.system.eq(1), pins.array.eq(1)]
+            return
+
+        hosts = [bus for name, bus in self.bus.masters.items() if not name.startswith("cpu")]
+        in_dram = self.bus.regions["main_ram"].decoder(hosts[0])
+        state = self.npu_mailbox.state.storage
+        working = self.npu_mailbox.waiting.status | (state == State.WORKING) | core_busy
+        run_on = Signal(max=ARRAY_RUN_ON_CYCLES + 1, reset=ARRAY_RUN_ON_CYCLES)
+        self.sync += [
+            If(run_on != 0, run_on.eq(run_on - 1)),
+            If(working, run_on.eq(ARRAY_RUN_ON_CYCLES)),
+            [If(bus.cyc & ~in_dram(bus.adr), run_on.eq(ARRAY_RUN_ON_CYCLES)) for bus in hosts],
+        ]
+        self.comb += [
+            pins.array.eq(run_on != 0),
+            pins.system.eq(pins.array | (state != State.IDLE) | self.uartbone.timer.wait),
+            [If(bus.cyc, pins.system.eq(1)) for bus in hosts],
+        ]

@@ -1,0 +1,157 @@
+"""Starts and stops the two processes of a simulated SoC: the harness and its litex_server."""
+
+import select
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, Self
+
+from litenpu.errors import DeviceError, InputError
+from litenpu.formats.boards import Board
+from litenpu.link import RemoteDevice
+from litenpu.soc.mailbox import TICK_HZ
+from litenpu.soc.sim.cache import built_simulator
+from litenpu.soc.sim.options import Options
+
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 60
+STOP_SECONDS = 10
+
+
+def _start(command: Sequence[str | Path], **arguments: Any) -> subprocess.Popen[bytes]:
+    """Start a child that ends when its standard input closes, as it does however this process ends."""
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **arguments)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.communicate(timeout=STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def _check_free(port: int) -> None:
+    """litex_server would share a port with another one, unnoticed."""
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except (OSError, OverflowError):
+        raise DeviceError(f"Port {port} is in use or not allowed: name another one.") from None
+
+
+class Simulator:
+    """A context manager that runs a board's SoC, with a litex_server on the loopback `port`.
+
+    port     None takes any free one
+    trace    a VCD file for the waveform of the spans in which the core is busy
+    program  C files to run in place of the job server; `console()` gives what they print
+    """
+
+    def __init__(
+        self,
+        board: Board,
+        port: int | None = None,
+        trace: str | Path | None = None,
+        *,
+        program: Sequence[str | Path] = (),
+        options: Options | None = None,
+    ) -> None:
+        self.board = board
+        self.port = port or 0
+        self._trace = None if trace is None else Path(trace).resolve()
+        self._program = [Path(path) for path in program]
+        self._options = replace(options or Options(), waveform=trace is not None, standalone=bool(program))
+        self._server: subprocess.Popen[bytes] | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        _check_free(self.port)
+        if self._trace is not None:
+            try:
+                self._trace.write_bytes(b"")
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write {self._trace} ({error.strerror}): name another file."
+                ) from None
+        built = built_simulator(self.board, self._options, self._program)
+        self.csr_csv = built.csr_csv
+        """The register map, for LiteX's own tools."""
+        with ExitStack() as stack:
+            self._start_harness(stack, built.harness, built.memories)
+            stack.callback(self.stop_server)
+            self.restart_server()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start_harness(self, stack: ExitStack, harness: Path, memories: Path) -> None:
+        self._console = stack.enter_context(TemporaryFile("a+b"))  # noqa: SIM115
+        with ExitStack() as handed_over:
+            listener = handed_over.enter_context(socket.create_server((LOOPBACK, 0)))
+            self.serial_port: int = listener.getsockname()[1]
+            """The loopback port at which litex_server finds the SoC's serial link."""
+            sockets = [listener.fileno(), -1]
+            if self._options.ethernet:
+                ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+                self.frames = stack.enter_context(ours)
+                """With `Options.ethernet`: one frame a message, from its preamble to its checksum."""
+                sockets[1] = handed_over.enter_context(theirs).fileno()
+            numbers = [
+                round(1000 * self.board.system_mhz),
+                round(1000 * self.board.array_mhz),
+                TICK_HZ,
+                *sockets,
+            ]
+            self._harness = _start(
+                [harness, *map(str, numbers), self._trace or ""],
+                cwd=memories,
+                stdout=self._console,
+                pass_fds=[number for number in sockets if number >= 0],
+            )
+        stack.callback(_stop, self._harness)
+
+    def stop_server(self) -> None:
+        if self._server is not None:
+            _stop(self._server)
+            self._server = None
+
+    def restart_server(self) -> None:
+        """Start a fresh litex_server on the same port. The SoC runs on."""
+        self.stop_server()
+        self.check()
+        script = Path(__file__).with_name("server.py")
+        command = [
+            sys.executable,
+            "-P",
+            str(script),
+            f"socket://{LOOPBACK}:{self.serial_port}",
+            str(self.port),
+        ]
+        self._server = _start(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        report = self._server.stdout
+        assert report is not None
+        line = report.readline() if select.select([report], [], [], START_SECONDS)[0] else b""
+        if not line:
+            raise DeviceError(f"litex_server did not start on port {self.port}: try another port.")
+        self.port = int(line)
+
+    def check(self) -> None:
+        """Fail if the simulation has ended."""
+        if self._harness.poll() is not None:
+            raise DeviceError(f"The simulator ended with status {self._harness.returncode}: start it again.")
+
+    def connect(self) -> RemoteDevice:
+        """A client that restarts this simulator's server if the link hangs."""
+        return RemoteDevice(LOOPBACK, self.port, restart_server=self.restart_server)
+
+    def console(self) -> str:
+        """All that the program has printed so far."""
+        self._console.seek(0)
+        return self._console.read().decode(errors="replace").replace("\r\n", "\n")

@@ -1,0 +1,53 @@
+"""What the boards' SoCs and the simulated one have in common beside the core: CPU, memories and links."""
+
+from typing import Any
+
+from liteeth.core import LiteEthUDPIPCore
+from liteeth.frontend.etherbone import LiteEthEtherbone
+from litex.gen import LiteXModule
+from litex.soc.cores.uart import RS232PHY, UARTBone
+from litex.soc.interconnect import stream
+
+from litenpu.soc.integration import SoC
+
+BAUD = 3_000_000
+
+MAC_ADDRESS = 0x10E2D5000000
+IP_ADDRESS = "192.168.1.50"
+UDP_PORT = 1234
+
+SOC_ARGUMENTS: dict[str, Any] = {
+    "cpu_type": "vexriscv",
+    "cpu_variant": "lite",
+    "integrated_rom_size": 16 * 1024,
+    "integrated_sram_size": 4 * 1024,
+    "bus_timeout": 1 << 14,
+    "with_uart": False,
+}
+"""No cache stands between the bus and the DRAM, and the serial port belongs to UARTBone."""
+
+
+class SerialPHY(LiteXModule):
+    """LiteX's UART. It cannot hold its sender back, so bytes queue while UARTBone waits for the bus."""
+
+    def __init__(self, pads: Any, clk_freq: float, baud: int = BAUD) -> None:
+        self.phy = phy = RS232PHY(pads, clk_freq, baud)
+        self.fifo = stream.SyncFIFO([("data", 8)], 16)
+        self.comb += phy.source.connect(self.fifo.sink)
+        self.sink, self.source = phy.sink, self.fifo.source
+
+
+def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:
+    """UARTBone, which drops a command that is unfinished after a tenth of `clk_freq` cycles."""
+    soc.uartbone = UARTBone(phy, clk_freq)
+    soc.bus.add_master("uartbone", soc.uartbone.wishbone)
+
+
+def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
+    """Etherbone with room for two of the longest bursts, and all but the PHY in the slow `sys` domain."""
+    soc.ethphy = phy
+    soc.ethcore = LiteEthUDPIPCore(
+        phy, MAC_ADDRESS, ip_address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, rx_cdc_depth=512
+    )
+    soc.etherbone = LiteEthEtherbone(soc.ethcore.udp, UDP_PORT, buffer_depth=256)
+    soc.bus.add_master("etherbone", soc.etherbone.wishbone.bus)

@@ -1,0 +1,97 @@
+"""The SoC of each board: the stock target of litex-boards, with the core, its clock and a link."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from litedram.modules import MT41K256M16, MT48LC16M16
+from litedram.phy import ECP5DDRPHY, GENSDRPHY, HalfRateGENSDRPHY
+from liteeth.phy.ecp5rgmii import LiteEthPHYRGMII
+from litex.soc.cores.clock import ECP5PLL
+from litex_boards.targets import lambdaconcept_ecpix5, radiona_ulx3s
+from migen import ClockDomain
+
+from litenpu.formats.boards import Board
+from litenpu.soc.integration import SoC, add_npu
+from litenpu.soc.system import IP_ADDRESS, SOC_ARGUMENTS, SerialPHY, add_etherbone, add_uartbone
+
+MEMTEST_BYTES = 256 * 1024
+
+_STOCK_ARGUMENTS = {**SOC_ARGUMENTS, "l2_size": 0, "with_led_chaser": False}
+_EXACT = 1e-9
+_SDRAM_RATES = {16: "1:1", 32: "1:2"}
+"""By the width of the port."""
+
+
+def _ulx3s(device: str, board: Board) -> SoC:
+    rate = _SDRAM_RATES[board.port_bits]
+    return radiona_ulx3s.BaseSoC(
+        device, sys_clk_freq=board.system_mhz * 1e6, sdram_rate=rate, **_STOCK_ARGUMENTS
+    )
+
+
+def _ecpix5(board: Board) -> SoC:
+    return lambdaconcept_ecpix5.BaseSoC("85F", sys_clk_freq=board.system_mhz * 1e6, **_STOCK_ARGUMENTS)
+
+
+def _sdram(board: Board) -> tuple[Any, Any]:
+    rate = _SDRAM_RATES[board.port_bits]
+    phy = GENSDRPHY if rate == "1:1" else HalfRateGENSDRPHY
+    pads = radiona_ulx3s.radiona_ulx3s.Platform().request("sdram")
+    return phy(pads, board.system_mhz * 1e6).settings, MT48LC16M16(board.system_mhz * 1e6, rate)
+
+
+def _ddr3(board: Board) -> tuple[Any, Any]:
+    pads = lambdaconcept_ecpix5.lambdaconcept_ecpix5.Platform().request("ddram")
+    return ECP5DDRPHY(pads, board.system_mhz * 1e6).settings, MT41K256M16(board.system_mhz * 1e6, "1:2")
+
+
+@dataclass(frozen=True)
+class Target:
+    stock_soc: Callable[[Board], SoC]
+    """The board's clocks, CPU and DRAM, without the core."""
+    dram: Callable[[Board], tuple[Any, Any]]
+    """That SoC's PHY settings and DRAM module, for the simulator's model."""
+    chip: tuple[str, ...]
+    """The FPGA, as nextpnr's options."""
+    loader_name: str
+    """What openFPGALoader calls the board."""
+    has_ethernet: bool = False
+
+
+_ULX3S_PACKAGE = ("--package", "CABGA381", "--speed", "6")
+
+TARGETS = {
+    "ulx3s": Target(partial(_ulx3s, "LFE5U-85F"), _sdram, ("--85k", *_ULX3S_PACKAGE), "ulx3s"),
+    "ulx3s-25f": Target(partial(_ulx3s, "LFE5U-25F"), _sdram, ("--25k", *_ULX3S_PACKAGE), "ulx3s"),
+    "ecpix5": Target(
+        _ecpix5, _ddr3, ("--um5g-85k", "--package", "CABGA554", "--speed", "8"), "ecpix5", has_ethernet=True
+    ),
+}
+
+
+def _add_array_clock(soc: SoC, frequency: float) -> None:
+    """A PLL of its own leaves the two clocks free of each other. Both PLLs must meet theirs exactly."""
+    crg, stock = soc.crg, soc.crg.pll
+    stock.clkouts = {n: (clk, f, phase, _EXACT, dpa) for n, (clk, f, phase, _, dpa) in stock.clkouts.items()}
+    crg.cd_npu = ClockDomain("npu")
+    crg.npu_pll = ECP5PLL()
+    crg.comb += crg.npu_pll.reset.eq(stock.reset)
+    crg.npu_pll.register_clkin(stock.clkin, stock.clkin_freq)
+    crg.npu_pll.create_clkout(crg.cd_npu, frequency, margin=_EXACT)
+
+
+def board_soc(board: Board, ip_address: str = IP_ADDRESS) -> SoC:
+    """The whole SoC of a board, with an empty ROM."""
+    target = TARGETS[board.name]
+    soc = target.stock_soc(board)
+    platform = soc.platform
+    _add_array_clock(soc, board.array_mhz * 1e6)
+    add_npu(soc, board.config, clk_freq=board.array_mhz * 1e6, with_server=True, name=board.name)
+    add_uartbone(soc, SerialPHY(platform.request("serial"), soc.sys_clk_freq), soc.sys_clk_freq)
+    if target.has_ethernet:
+        phy = LiteEthPHYRGMII(platform.request("eth_clocks"), platform.request("eth"), rx_delay=0)
+        add_etherbone(soc, phy, ip_address)
+    soc.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
+    return soc

@@ -1,0 +1,97 @@
+"""Bytes to and from the SoC's bus through LiteX's client, with an error where that gives zeros."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from litex.tools.litex_client import RemoteClient
+
+BURST_BYTES = 4 * 255
+"""The most that one Etherbone record holds."""
+
+SLOWEST_BYTES_A_SECOND = 5000
+"""Writes are not acknowledged, so a read waits for those before it. This is half of 115,200 baud."""
+
+ETHERBONE_BURSTS = 2
+"""Bursts that the SoC can hold as they come from the wire. UDP does not hold its sender back."""
+
+
+class LinkError(Exception):
+    """Something was lost or damaged between the client and the SoC. Trying again may help."""
+
+
+class NoAnswer(LinkError):
+    """The server is gone, or hangs."""
+
+
+class _Client(RemoteClient):
+    """RemoteClient with bounded waits, and without the csr.csv that it would take from the current folder."""
+
+    def __init__(self, host: str, port: int, timeout: float) -> None:
+        self.base_address, self.csr_bus_address_width, self.debug = 0, 32, False
+        self.socket = socket.create_connection((host, port), timeout)
+        self.binded = True
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def receive_packet(self, connection: socket.socket, address_bytes: int) -> bytes:
+        packet: bytes = super().receive_packet(connection, address_bytes)
+        if not packet:
+            raise NoAnswer("a read got no answer")
+        return packet
+
+
+class Bus:
+    """One connection to a litex_server. After a `LinkError` it must be replaced: its answers may be stale."""
+
+    def __init__(self, host: str, port: int, timeout: float) -> None:
+        self.timeout = timeout
+        self._unconfirmed_bytes = 0
+        try:
+            self._client = _Client(host, port, timeout)
+        except (OSError, UnicodeError) as error:
+            raise NoAnswer(getattr(error, "strerror", None) or str(error)) from None
+        try:
+            with self._guarded():
+                greeting = self._client.socket.recv(128)
+            if not greeting.startswith(b"Comm"):
+                raise NoAnswer("it does not greet as litex_server does")
+        except LinkError:
+            self.close()
+            raise
+        self._over_udp = greeting.startswith(b"CommUDP")
+
+    def close(self) -> None:
+        self._client.close()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        self._client.socket.settimeout(self.timeout + self._unconfirmed_bytes / SLOWEST_BYTES_A_SECOND)
+        try:
+            yield
+        except OSError as error:
+            raise NoAnswer(error.strerror or str(error)) from None
+        except (ValueError, IndexError, AttributeError, AssertionError, NotImplementedError, struct.error):
+            # LiteX's decoder checks little, and fails wherever a damaged packet leads it.
+            raise LinkError("an answer was malformed") from None
+
+    def read(self, address: int, size: int) -> bytes:
+        """Read whole words."""
+        data = bytearray()
+        for start in range(0, size, BURST_BYTES):
+            count = min(BURST_BYTES, size - start) // 4
+            with self._guarded():
+                data += struct.pack(f"<{count}I", *self._client.read(address + start, count))
+            self._unconfirmed_bytes = 0
+        return bytes(data)
+
+    def write(self, address: int, data: bytes, window: int | None = None) -> None:
+        """Write whole words. After every `window` bursts, wait until they have arrived."""
+        window = ETHERBONE_BURSTS if self._over_udp else window
+        for start in range(0, len(data), BURST_BYTES):
+            burst = data[start : start + BURST_BYTES]
+            self._unconfirmed_bytes += len(burst)
+            with self._guarded():
+                self._client.write(address + start, list(struct.unpack(f"<{len(burst) // 4}I", burst)))
+            if window and self._unconfirmed_bytes >= window * BURST_BYTES:
+                self.read(address + start, 4)

@@ -1,0 +1,70 @@
+"""What the client must know of an image to run it: its regions, its programs and its CPU steps."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+from litenpu.errors import InputError
+from litenpu.formats.commands import COMMANDS, COUNTERS, OPCODE, Opcode, Region
+from litenpu.formats.image import HEADER, MAGIC, STEP, StepKind, aligned
+
+_CORE_KINDS = (StepKind.SETUP, StepKind.CORE)
+_CRC_START = next(position for part, position in HEADER.positions() if part.name == "fingerprint") // 8
+
+
+@dataclass
+class Loaded:
+    """An image that this client has loaded, and keeps so that it can load it again."""
+
+    data: bytes
+    header: SimpleNamespace
+    steps: list[SimpleNamespace]
+    addresses: dict[Region, int] = field(default_factory=dict)
+    """Where its input and output lay on the device during the session's `epoch`."""
+    epoch: int | None = None
+    seconds: float = 0
+    """How long its last warm run took."""
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Loaded":
+        try:
+            header = HEADER.unpack(data)
+            if header.magic != MAGIC or header.size != len(data) or len(data) != aligned(len(data)):
+                raise ValueError("its header is wrong")
+            if header.crc != zlib.crc32(data[_CRC_START:]):
+                raise ValueError("it fails its CRC")
+            steps = [STEP.unpack(data, header.steps + i * STEP.size) for i in range(header.step_count)]
+        except ValueError as error:
+            raise InputError(f"The image is malformed ({error}): compile the model again.") from None
+        return cls(data, header, steps)
+
+    @property
+    def other_bytes(self) -> int:
+        """DRAM for its scratch, input, output and trace regions."""
+        regions = (self.header.scratch_bytes, self.header.input_bytes, self.header.output_bytes)
+        return sum(map(aligned, regions)) + sum(step.size for step in self.steps if step.kind in _CORE_KINDS)
+
+    @property
+    def cpu_bytes(self) -> int:
+        """What its CPU kernels read in one run."""
+        return sum(step.source_bytes for step in self.steps if step.kind not in _CORE_KINDS)
+
+    def trace_spans(self, warm: bool, stop: tuple[int, int] | None) -> Iterator[tuple[int, int]]:
+        """Offset and size in the trace region of the counters of each program that ran."""
+        offset = 0
+        for index, step in enumerate(self.steps[: stop[0] + 1] if stop else self.steps):
+            if step.kind not in _CORE_KINDS:
+                continue
+            size = stop[1] if stop and index == stop[0] else step.size
+            if not (warm and step.kind == StepKind.SETUP):
+                yield offset, COUNTERS.size * self._count_computes(step.offset, step.offset + size)
+            offset += size
+
+    def _count_computes(self, position: int, end: int) -> int:
+        count = 0
+        while position < end:
+            opcode = Opcode(self.data[position] % (1 << OPCODE.bits))
+            count += opcode is Opcode.COMPUTE
+            position += COMMANDS[opcode].size
+        return count

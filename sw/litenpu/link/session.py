@@ -1,0 +1,131 @@
+"""Keeps a device usable over a link that fails: connects, locks, and after a fault resets and tries again."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from litenpu.errors import DeviceError, LiteNPUError
+from litenpu.formats.protocol import MAILBOX_STATUS
+from litenpu.link.bus import Bus, LinkError, NoAnswer
+from litenpu.link.mailbox import Mailbox, has_work
+
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+
+SETTLE_SECONDS = 0.2
+"""After this long, UARTBone has dropped a command that lost a byte."""
+
+
+class Session:
+    """One client's use of one device. `descriptor` is the device's, as it was on connecting."""
+
+    def __init__(
+        self, host: str, port: int, timeout: float, restart_server: Callable[[], None] | None
+    ) -> None:
+        self.where = f"{host}:{port}"
+        self.timeout = timeout
+        self.epoch = 0
+        """Goes up whenever the device may have changed behind this client's back."""
+        self._host, self._port, self._restart_server = host, port, restart_server
+        self._mailbox: Mailbox | None = None
+        self._next_ticket: int | None = None
+        self._lost_ticket: int | None = None
+        """The ticket of a lock that was held when the connection was dropped."""
+        self._needs_reset = False
+
+        try:
+            bus = Bus(host, port, timeout)
+        except NoAnswer as error:
+            remedy = "start `litenpu sim` or litex_server there, or name another target"
+            raise DeviceError(f"No litex_server answers at {self.where} ({error}): {remedy}.") from None
+        with suppress(LinkError):
+            self._mailbox = self._open(bus)
+        self.descriptor = self._retrying(self._connected).descriptor
+
+    def close(self) -> None:
+        if self._mailbox is not None:
+            self._lost_ticket = self._mailbox.ticket
+            self._mailbox.bus.close()
+            self._mailbox = None
+
+    def call(self, operation: Callable[[Mailbox], T], *, may_reset: bool = True) -> T:
+        """Run `operation` under the device's lock, and again from its start after a `LinkError`."""
+        return self._retrying(lambda: self._locked(operation, may_reset))
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        errors: list[LinkError] = []
+        while True:
+            try:
+                return attempt()
+            except LinkError as error:
+                self.close()
+                errors.append(error)
+            last = errors[-1]
+            hangs = len(errors) > 1 and all(isinstance(error, NoAnswer) for error in errors[-2:])
+            if hangs and self._restart_server is None:
+                raise DeviceError(
+                    f"litex_server at {self.where} does not answer ({last}): restart it, and check the "
+                    "board's power and cable."
+                )
+            if len(errors) == ATTEMPTS:
+                raise DeviceError(
+                    f"The link to {self.where} failed {ATTEMPTS} times, last because {last}: check the "
+                    "cable, and restart litex_server."
+                )
+            _log.warning("The link to %s failed (%s); trying again", self.where, last)
+            if self._restart_server is not None and (isinstance(last, NoAnswer) or len(errors) > 1):
+                self._restart_server()
+            time.sleep(SETTLE_SECONDS)
+
+    def _open(self, bus: Bus) -> Mailbox:
+        try:
+            return Mailbox(bus, self.where)
+        except BaseException:
+            bus.close()
+            raise
+
+    def _connected(self) -> Mailbox:
+        if self._mailbox is None:
+            self._mailbox = self._open(Bus(self._host, self._port, self.timeout))
+            self._mailbox.ticket, self._lost_ticket = self._lost_ticket, None
+            self._mailbox.unlock()
+        return self._mailbox
+
+    def _locked(self, operation: Callable[[Mailbox], T], may_reset: bool) -> T:
+        mailbox = self._connected()
+        if mailbox.descriptor != self.descriptor:
+            raise DeviceError(f"The device at {self.where} has another bitstream now: connect again.")
+        try:
+            self._lock(mailbox, may_reset)
+            result = operation(mailbox)
+        except LinkError:
+            # A write may have gone astray, to any address.
+            self._needs_reset |= mailbox.ticket is not None
+            raise
+        except LiteNPUError:
+            mailbox.unlock()
+            raise
+        except BaseException:
+            with suppress(LinkError):
+                mailbox.unlock()
+            self.close()  # an answer may still be on its way
+            raise
+        mailbox.unlock()
+        return result
+
+    def _lock(self, mailbox: Mailbox, may_reset: bool) -> None:
+        status = mailbox.lock()
+        if self._needs_reset and may_reset and mailbox.descriptor.reset:
+            mailbox.reset_soc()
+            self._needs_reset, self._next_ticket = False, None
+            status = mailbox.lock()
+        if status.ticket != self._next_ticket:
+            self.epoch += 1
+        self._next_ticket = (status.ticket + 1) % MAILBOX_STATUS["ticket"].range.stop
+        if has_work(status):  # of a client that died
+            mailbox.wait(silence=self.timeout, limit=self.timeout)
