@@ -1,19 +1,31 @@
-/* Softmax and arg max, equal to TFLite Micro's. They are written for a CPU that multiplies and shifts one
- * bit a cycle: each fixed-point product is one instruction, and none is spent on a result that must be 0. */
+/* Softmax, log softmax and arg max, equal to TFLite Micro's. They are written for a CPU that multiplies and
+ * shifts one bit a cycle: a fixed-point product is one instruction, and none is spent on a result that must
+ * be 0. Qm.n is a value with n bits after the point. */
 #include "kernels.h"
 
 #include <stdbool.h>
 
 #include "litenpu_formats.h"
 
+/* ROM is scarce, so what has several callers stands once. */
+#define SHARED static __attribute__((noinline))
+
+/* One row of a kernel's input, with its largest element. */
+struct row {
+    struct lnpu_kernel kernel;
+    const void *tables, *values;
+    void *results;
+    int32_t top;
+};
+
 /* a * b / 2^31 with halves upwards, for a and b below 2^31. */
-static inline uint32_t high_multiply(uint32_t a, uint32_t b)
+SHARED uint32_t high_multiply(uint32_t a, uint32_t b)
 {
     return ((uint32_t)((uint64_t)(a << 1) * (b << 1) >> 32) + 1) >> 1;
 }
 
 /* The same for a signed a below 2^30 in size. */
-static inline int32_t high_multiply_signed(int32_t a, uint32_t b)
+SHARED int32_t high_multiply_signed(int32_t a, uint32_t b)
 {
     return ((int32_t)((int64_t)(a * 2) * (int64_t)(b << 1) >> 32) + 1) >> 1;
 }
@@ -21,115 +33,164 @@ static inline int32_t high_multiply_signed(int32_t a, uint32_t b)
 /* value / 2^shift with halves upwards, for a shift from 1 to 32. */
 static inline uint32_t rounding_shift(uint32_t value, uint32_t shift)
 {
-    return ((value >> (shift - 1)) + 1) >> 1;
+    return ((value >> ((shift - 1) & 31)) + 1) >> 1;
 }
 
-/* Shifts a value that is not 0 left until its top bit is set, and returns how many bits it had. */
-static uint32_t normalise(uint32_t *value)
+/* value * multiplier / 2^shift, rounded as TFLite rounds its negative. */
+SHARED uint32_t scale(uint32_t value, uint32_t multiplier, uint32_t shift)
 {
-    uint32_t bits = *value, length = 32;
-    for (; bits < 1u << 24; length -= 8)
-        bits <<= 8;
-    for (; bits < 1u << 31; length--)
-        bits <<= 1;
-    *value = bits;
+    if (shift < 31)
+        value <<= 31 - shift;
+    uint32_t high = ((uint64_t)value * multiplier + (1u << 30) - 1) >> 31;
+    return shift > 31 ? rounding_shift(high, shift - 31) : high;
+}
+
+/* The number of bits in a value, and at least 1. */
+SHARED uint32_t bit_length(uint32_t value)
+{
+    uint32_t length = 32;
+    for (value |= 1; value < 1u << 24; length -= 8)
+        value <<= 8;
+    for (; value < 1u << 31; length--)
+        value <<= 1;
     return length;
 }
 
-/* 1 / x in Q0.31, for x from 1 to 2 in Q1.31: a straight line, then three steps of Newton's method. */
-static uint32_t reciprocal(uint32_t x)
+/* 1 / (1 + x) in Q0.31, for the x in the low 31 bits: a straight line, then three Newton steps. */
+SHARED uint32_t reciprocal(uint32_t x)
 {
     const int32_t offset = 1515870810, slope = -1010580540; /* 48/17 and -32/17 in Q2.29 */
-    uint32_t half = x >> 1;
+    uint32_t half = x >> 1 | 1u << 30;
     uint32_t estimate = offset + high_multiply_signed(slope, half);
     for (int step = 0; step < 3; step++)
         estimate += 4 * high_multiply_signed((1 << 29) - high_multiply(half, estimate), estimate);
     return estimate < 1u << 30 ? 2 * estimate : INT32_MAX;
 }
 
-static inline int32_t element(const void *row, uint32_t index, bool wide)
+/* ln(x) in Q5.26, for x from 1 in Q12.19. Powers of the square root of 2 bring x near the fourth root of
+ * 1/2, where a ratio of polynomials fits. fixed_point.py derives the constants. */
+static int32_t logarithm(uint32_t x)
 {
-    return wide ? ((const int16_t *)row)[index] : ((const int8_t *)row)[index];
+    const uint32_t root = 1518500250, centre = 1805811301, ln2 = 1488522236, length = bit_length(x);
+    uint32_t rest = x << (31 - length), quarter_octaves = 4 * (length - 19) - 1;
+    if (bit_length(high_multiply(x, root)) < length) {
+        rest = 2 * high_multiply(rest, root);
+        quarter_octaves -= 2;
+    }
+    const int32_t gap = 2 * (rest - centre);
+    const uint32_t size = gap < 0 ? -gap : gap, square = high_multiply(size, size);
+    const int32_t cubic = high_multiply_signed(high_multiply_signed(gap, square), 117049297);
+    const int32_t numerator = high_multiply_signed(gap, rest) + cubic;
+    const uint32_t series = 1057819769 + gap + high_multiply(square, 127690142);
+    const uint32_t mean = (rest + centre + 1) >> 1;
+    const uint32_t inverse = reciprocal(high_multiply(mean, series) + high_multiply_signed(gap, 638450708));
+    const int32_t fraction = high_multiply_signed((numerator + 32 - (numerator < 0)) >> 6, inverse);
+    return 2 * (high_multiply(quarter_octaves << 23, ln2) + fraction);
 }
 
-/* The largest element. `position` gets the first place that has it. */
-static int32_t maximum(const void *row, uint32_t depth, bool wide, uint32_t *position)
+/* A curve's value at a position, which is clamped to 16 bits. */
+SHARED int32_t interpolate(const int16_t *curve, int32_t position)
 {
-    int32_t top = INT32_MIN;
-    for (uint32_t index = 0; index < depth; index++) {
-        int32_t value = element(row, index, wide);
-        if (value > top) {
-            top = value;
-            *position = index;
-        }
-    }
-    return top;
-}
-
-static void softmax_int8(const struct lnpu_kernel *kernel, const uint32_t *powers, const int8_t *row,
-                         int32_t top, void *results)
-{
-    const uint32_t depth = kernel->depth, entries = kernel->entries, bits = 8 * kernel->output_bytes;
-    uint32_t total = 0; /* Q12.19 */
-    for (uint32_t index = 0; index < depth; index++) {
-        uint32_t distance = top - row[index];
-        if (distance < entries && total < 1u << 31)
-            total += rounding_shift(powers[distance], 12);
-    }
-    total |= total < 1u << 19 ? 1u << 19 : 0; /* The top element alone gives this much. */
-
-    const uint32_t shift = normalise(&total) + 11 - bits, factor = reciprocal(total);
-    const uint32_t least = shift < 32 ? 1u << (shift - 1) : UINT32_MAX, full = (1u << bits) - 1;
-    for (uint32_t index = 0; index < depth; index++) {
-        uint32_t distance = top - row[index], level = 0;
-        uint32_t power = distance < entries ? powers[distance] : 0;
-        if (power >= least) {
-            level = rounding_shift(high_multiply(factor, power), shift);
-            level = level < full ? level : full;
-        }
-        if (bits == 8)
-            ((uint8_t *)results)[index] = level ^ 0x80;
-        else
-            ((uint16_t *)results)[index] = level ^ 0x8000;
-    }
-}
-
-/* A curve's value at a position from 0 to 65535. */
-static int32_t interpolate(const int16_t *curve, uint32_t position)
-{
+    position = position < 0 ? 0 : position > 65535 ? 65535 : position;
     const int16_t *point = curve + (position >> 7);
     int32_t base = point[0];
-    return base + (((point[1] - base) * (int32_t)(position & 127) + 64) >> 7);
+    return base + (((point[1] - base) * (position & 127) + 64) >> 7);
 }
 
-/* distance * multiplier / 2^shift, rounded as TFLite rounds its negative. */
-static uint32_t scale_distance(const struct lnpu_kernel *kernel, uint32_t distance)
+static inline int32_t element(const void *values, uint32_t index, bool wide)
 {
-    const uint32_t shift = kernel->shift;
-    if (shift < 31)
-        distance <<= 31 - shift;
-    uint32_t high = ((uint64_t)distance * kernel->multiplier + (1u << 30) - 1) >> 31;
-    return shift > 31 ? rounding_shift(high, shift - 31) : high;
+    return wide ? ((const int16_t *)values)[index] : ((const int8_t *)values)[index];
 }
 
-static void softmax_int16(const struct lnpu_kernel *kernel, const int16_t *curves, const int16_t *row,
-                          int32_t top, int16_t *results)
+static inline void store(void *results, uint32_t index, bool wide, uint32_t value)
 {
-    const uint32_t depth = kernel->depth;
-    uint32_t total = 0; /* Q16.15 */
-    for (uint32_t index = 0; index < depth; index++) {
-        uint32_t distance = scale_distance(kernel, top - row[index]);
-        int32_t power = interpolate(curves, distance < 65535 ? 65535 - distance : 0);
-        results[index] = power;
+    if (wide)
+        ((uint16_t *)results)[index] = value;
+    else
+        ((uint8_t *)results)[index] = value;
+}
+
+/* Sets the row's top, and returns the first place that has it. */
+static uint32_t find_top(struct row *row)
+{
+    int32_t top = INT32_MIN;
+    uint32_t position = 0;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        int32_t value = element(row->values, index, row->kernel.input_bytes == 2);
+        if (value > top) {
+            top = value;
+            position = index;
+        }
+    }
+    row->top = top;
+    return position;
+}
+
+/* The sum of exp(value - top) in Q12.19. It stops growing when no share of it can count. */
+static uint32_t sum_int8(const struct row *row)
+{
+    const uint32_t *powers = row->tables;
+    uint32_t total = 0;
+    for (uint32_t index = 0; index < row->kernel.depth && total < 1u << 31; index++) {
+        uint32_t distance = row->top - element(row->values, index, false);
+        if (distance < row->kernel.entries)
+            total += rounding_shift(powers[distance], 12);
+    }
+    return total;
+}
+
+/* The same in Q16.15. Each term is left in the results. */
+static uint32_t sum_int16(const struct row *row)
+{
+    uint32_t total = 0;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        uint32_t distance = row->top - element(row->values, index, true);
+        uint32_t position = 65535 - scale(distance, row->kernel.multiplier, row->kernel.shift);
+        uint32_t power = interpolate(row->tables, position);
+        store(row->results, index, true, power);
         total += power;
     }
-    total |= total < 1u << 14 ? 1u << 14 : 0; /* The top element alone gives more. */
+    return total;
+}
 
-    const uint32_t shift = normalise(&total) - 1, position = rounding_shift(total, 15) - 65536;
-    const uint32_t factor = interpolate(curves + LNPU_CURVE_POINTS, position < 65535 ? position : 65535);
-    for (uint32_t index = 0; index < depth; index++) {
-        uint32_t level = rounding_shift(results[index] * factor, shift);
-        results[index] = level < INT16_MAX ? level : INT16_MAX;
+static void softmax_int8(const struct row *row, uint32_t total)
+{
+    const uint32_t *powers = row->tables;
+    const uint32_t bits = 8 * row->kernel.output_bytes, middle = 1u << (bits - 1), length = bit_length(total);
+    const uint32_t shift = length + 11 - bits, factor = reciprocal(total << (32 - length));
+    const uint32_t least = shift - 1 < 31 ? 1u << (shift - 1) : UINT32_MAX;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        uint32_t distance = row->top - element(row->values, index, false), level = 0;
+        if (distance < row->kernel.entries && powers[distance] >= least) {
+            level = rounding_shift(high_multiply(factor, powers[distance]), shift);
+            level -= level == 2 * middle;
+        }
+        store(row->results, index, bits == 16, level - middle);
+    }
+}
+
+static void softmax_int16(const struct row *row, uint32_t total)
+{
+    const uint32_t length = bit_length(total), position = rounding_shift(total << (32 - length), 15) - 65536;
+    const uint32_t factor = interpolate((const int16_t *)row->tables + LNPU_CURVE_POINTS, position);
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        uint32_t level = rounding_shift(element(row->results, index, true) * factor, length - 1);
+        store(row->results, index, true, level < INT16_MAX ? level : INT16_MAX);
+    }
+}
+
+static void log_softmax(const struct row *row, uint32_t total, const struct lnpu_logarithm *terms)
+{
+    const bool wide = row->kernel.input_bytes == 2;
+    total <<= wide ? 4 : 0;
+    const int32_t log_total = total - (1u << 19) < 0x7ff80000 ? logarithm(total) : 0;
+    const uint32_t common = scale(log_total > 0 ? log_total : 0, terms->sum_multiplier, terms->sum_shift);
+    const int32_t lowest = wide ? INT16_MIN : INT8_MIN;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        uint32_t distance = row->top - element(row->values, index, wide);
+        uint32_t own = scale(distance, terms->distance_multiplier, terms->distance_shift);
+        int32_t level = terms->zero_point - rounding_shift(common + own, LNPU_LEVEL_BITS - (8 << wide));
+        store(row->results, index, wide, distance > terms->radius || level < lowest ? lowest : level);
     }
 }
 
@@ -141,45 +202,48 @@ static uint32_t result_bytes(uint32_t kind, const struct lnpu_kernel *kernel, ui
         return 0;
     if (kind == LNPU_STEP_ARG_MAX)
         return out == 4 || out == 8 ? out : 0;
-    bool tables_fit = in == 1 ? kernel->entries <= table_bytes / 4
-                              : table_bytes >= 4 * LNPU_CURVE_POINTS && kernel->shift - 16 <= 62 - 16;
-    if (kind != LNPU_STEP_SOFTMAX || !tables_fit || out < in || out > 2)
-        return 0;
-    return kernel->depth << (out - 1);
+    const bool tables_fit = table_bytes / 4 >= (in == 1 ? kernel->entries : LNPU_CURVE_POINTS);
+    const bool known = kind == LNPU_STEP_SOFTMAX ? out == in || out == 2
+                                                 : out == in && kind == LNPU_STEP_LOG_SOFTMAX;
+    return known && tables_fit ? kernel->depth << (out - 1) : 0;
 }
 
 int lnpu_run_kernel(uint32_t kind, const void *parameters, uint32_t parameter_bytes, const void *source,
                     uint32_t source_bytes, void *destination, uint32_t destination_bytes)
 {
-    if (parameter_bytes < sizeof(struct lnpu_kernel))
+    const struct lnpu_kernel *header = parameters;
+    const bool is_log = kind == LNPU_STEP_LOG_SOFTMAX;
+    const uint32_t fixed_bytes = sizeof *header + (is_log ? sizeof(struct lnpu_logarithm) : 0);
+    if (parameter_bytes < fixed_bytes)
         return -1;
-    const struct lnpu_kernel kernel = *(const struct lnpu_kernel *)parameters;
-    const void *tables = (const struct lnpu_kernel *)parameters + 1;
-    const bool wide = kernel.input_bytes == 2;
-    const uint32_t in = kernel.depth << wide, out = result_bytes(kind, &kernel, parameter_bytes - sizeof kernel);
-    if (out == 0)
-        return -1;
+    struct row row = {*header, (const uint8_t *)parameters + fixed_bytes, source, destination, 0};
+    const bool wide = row.kernel.input_bytes == 2;
+    const uint32_t in = row.kernel.depth << wide;
+    const uint32_t out = result_bytes(kind, &row.kernel, parameter_bytes - fixed_bytes);
     uint32_t rows = 0;
-    for (; source_bytes >= in && destination_bytes >= out; rows++) {
+    for (; out && source_bytes >= in && destination_bytes >= out; rows++) {
         source_bytes -= in;
         destination_bytes -= out;
     }
-    if (source_bytes || destination_bytes)
+    if (!rows || source_bytes || destination_bytes)
         return -1;
 
     for (; rows; rows--) {
-        uint32_t position = 0;
-        int32_t top = maximum(source, kernel.depth, wide, &position);
+        const uint32_t position = find_top(&row);
         if (kind == LNPU_STEP_ARG_MAX) {
-            ((uint32_t *)destination)[out / 4 - 1] = 0;
-            ((uint32_t *)destination)[0] = position;
-        } else if (wide) {
-            softmax_int16(&kernel, tables, source, top, destination);
+            ((uint32_t *)row.results)[out / 4 - 1] = 0;
+            ((uint32_t *)row.results)[0] = position;
         } else {
-            softmax_int8(&kernel, tables, source, top, destination);
+            const uint32_t total = wide ? sum_int16(&row) : sum_int8(&row);
+            if (is_log)
+                log_softmax(&row, total, (const void *)(header + 1));
+            else if (wide)
+                softmax_int16(&row, total);
+            else
+                softmax_int8(&row, total);
         }
-        source = (const uint8_t *)source + in;
-        destination = (uint8_t *)destination + out;
+        row.values = (const uint8_t *)row.values + in;
+        row.results = (uint8_t *)row.results + out;
     }
     return 0;
 }

@@ -89,3 +89,25 @@ def twice_reciprocal(values: Integers) -> Integers:
 def reciprocal(values: Integers) -> Integers:
     """1 / (1 + x), for x from 0 to 1, both in Q0.31."""
     return saturating_shift(twice_reciprocal(values), 1)
+
+
+def bit_length(values: Integers) -> Integers:
+    return integers(np.frexp(values)[1])
+
+
+def logarithm(values: Integers) -> Integers:
+    """ln(x) in Q5.26, for x of at least 1 in Q12.19.
+
+    Powers of the square root of 2 bring x near the fourth root of 1/2, where a ratio of polynomials fits.
+    """
+    root, centre, length = _q31(0.5**0.5), _q31(0.5**0.25), bit_length(values)
+    is_low, mantissa = bit_length(high_multiply(values, root)) < length, values << 31 - length
+    rest = np.where(is_low, 2 * high_multiply(mantissa, root), mantissa)
+    octaves = 4 * (length - 19) - 1 - 2 * is_low << 23
+    mean, gap = rest + centre + 1 >> 1, 2 * (rest - centre)
+    square = high_multiply(gap, gap)
+    numerator = high_multiply(gap, rest) + high_multiply(high_multiply(gap, square), _q31(11 / 240 * 2**0.25))
+    series = _q31(2**0.75 - 2**0.25) + gap + high_multiply(square, _q31(2**0.25 / 20))
+    excess = high_multiply(mean, series) + high_multiply(gap, _q31(2**0.25 / 4))
+    fraction = high_multiply(rounding_shift(numerator, 6), reciprocal(excess))
+    return 2 * (high_multiply(octaves, _q31(math.log(2))) + fraction)

@@ -15,6 +15,7 @@ ENUMERATIONS = {
     "padding": schema.Padding,
     "fused_activation_function": schema.ActivationFunctionType,
     "weights_format": schema.FullyConnectedOptionsWeightsFormat,
+    "mode": schema.MirrorPadMode,
     "output_type": schema.TensorType,
     "out_type": schema.TensorType,
 }

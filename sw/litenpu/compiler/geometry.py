@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from litenpu.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -84,3 +87,12 @@ def slice_ranges(operator: Operator) -> list[range]:
     ellipsis = len(slices) if ellipsis is None else ellipsis
     slices[ellipsis:ellipsis] = [slice(None)] * (len(shape) - len(slices))
     return [range(size)[part] for size, part in zip(shape, slices, strict=True)]
+
+
+def nearest(operator: Operator, before: int, after: int) -> Integers:
+    """The source of each index of a resized axis. Single precision decides which way some of them fall."""
+    corners, centres = operator.options.get("align_corners"), operator.options.get("half_pixel_centers")
+    ends = 1 if corners and after > 1 else 0
+    positions = np.arange(after, dtype=np.float32) + np.float32(0.5 if centres else 0)
+    positions *= np.float32(before - ends) / np.float32(after - ends)
+    return integers(round_away(positions) if corners else positions).clip(0, before - 1)

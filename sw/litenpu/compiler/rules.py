@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from litenpu.graph import Operator
 
 
@@ -37,6 +39,7 @@ WELL_FORMED = Rule(
 def well_formed() -> Iterator[None]:
     """Operands and options come from a file: one that is missing or out of range breaks `WELL_FORMED`."""
     try:
-        yield
+        with np.errstate(all="raise", under="ignore"):
+            yield
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise Refusal(WELL_FORMED) from error

@@ -1,4 +1,4 @@
-"""From a graph to a `Network` whose results equal TFLite Micro's. Each module in `operators` adds a family."""
+"""From a graph to a `Network` whose results equal TFLite Micro's. `operators` has the lowerings."""
 
 from dataclasses import dataclass, replace
 

@@ -58,6 +58,5 @@ def _value(operator: Operator) -> ArrayLike | None:
         return _REARRANGEMENTS[operator.kind](operator, values)
     are_shapes = all(v.dtype in (np.int32, np.int64) and v.size <= _MAX_SHAPE_VALUES for v in values)
     if are_shapes and operator.kind in _SHAPE_ARITHMETIC:
-        with np.errstate(divide="raise"):
-            return _SHAPE_ARITHMETIC[operator.kind](operator, values)
+        return _SHAPE_ARITHMETIC[operator.kind](operator, values)
     return None

@@ -33,6 +33,8 @@ _ANY_OUTPUT = "TFLite Micro ignores an output scale other than the converter's; 
 def relu(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     gain = source.scale / output.scale
+    if operator.kind != "RELU":
+        gain = float(np.float32(gain))  # LiteRT's precision
     if source.dtype == np.int16:
         builder.apply(output_scale(output, gain, 0, operator.kind), source, output)
         return

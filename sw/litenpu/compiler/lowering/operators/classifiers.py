@@ -12,9 +12,9 @@ from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import MODERATE_GAIN
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import ONE, exponential, round_away, scale_twice, split_multiplier
+from litenpu.fixed_point import ONE, Integers, exponential, round_away, scale_twice, split_multiplier
 from litenpu.formats.image import StepKind
-from litenpu.formats.kernels import CURVE_POINTS, KERNEL
+from litenpu.formats.kernels import CURVE_POINTS, KERNEL, LEVEL_BITS, LOGARITHM
 from litenpu.graph import Operator
 
 _PROBABILITIES = {
@@ -23,6 +23,7 @@ _PROBABILITIES = {
     ("int16", "int16"): (32768, 0),
 }
 _MAX_INT16_DEPTH = 65536
+_MAX_LOG_DEPTH = 4095
 Floats = NDArray[np.float32]
 
 
@@ -41,6 +42,16 @@ FEW_CLASSES = Rule(
     f"with int16 it must have at most {_MAX_INT16_DEPTH:,} classes",
     "take the logits as the model's output",
     lambda operator: operator.input(0).dtype == np.int8 or operator.input(0).shape[-1] <= _MAX_INT16_DEPTH,
+)
+SHORT_ROWS = Rule(
+    f"it must have at most {_MAX_LOG_DEPTH:,} classes",
+    "take the logits as the model's output",
+    lambda operator: operator.input(0).shape[-1] <= _MAX_LOG_DEPTH,
+)
+WIDE_OUTPUT = Rule(
+    "its output's range must be at least half the logarithm of the number of classes",
+    "calibrate with real samples",
+    lambda op: 2 * op.output.scale * 256**op.output.dtype.itemsize > np.log(op.output.shape[-1] + 1),
 )
 
 
@@ -68,36 +79,61 @@ def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = 
     departure="Where more than 511 classes share the top score, TFLite Micro aborts; here all round to 0.",
 )
 def softmax(operator: Operator, builder: Builder) -> None:
+    _emit_softmax(operator, builder, StepKind.SOFTMAX)
+
+
+@lowers(
+    "LOG_SOFTMAX",
+    rules=(SHORT_ROWS, WIDE_OUTPUT),
+    place="cpu",
+    departure="TFLite Micro has it for int8 with the converter's output scale alone; here any scale works.",
+)
+def log_softmax(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    steps = 1 << 8 * output.dtype.itemsize
+    unit = output.scale * steps / (1 << LEVEL_BITS)
+    radius = min(steps - 1, int(steps * output.scale / source.scale))
+    if source.dtype == np.int8 and (output.scale, output.zero_point) == (1 / 16, 127):
+        radius = min(radius, _radius(source.scale))
+    distance, total = split_multiplier(source.scale / unit), split_multiplier(2**-26 / unit)
+    MODERATE_GAIN.require(min(distance[1], total[1]) > 0)
+    terms = LOGARITHM.pack(
+        distance_multiplier=int(distance[0]),
+        distance_shift=int(distance[1]),
+        sum_multiplier=int(total[0]),
+        sum_shift=int(total[1]),
+        radius=radius,
+        zero_point=output.zero_point,
+    )
+    _emit_softmax(operator, builder, StepKind.LOG_SOFTMAX, terms)
+
+
+def _emit_softmax(operator: Operator, builder: Builder, kind: StepKind, terms: bytes = b"") -> None:
     source = operator.input(0)
-    gain = source.scale * operator.options.get("beta", 1.0)
+    gain, depth = source.scale * operator.options.get("beta", 1.0), source.shape[-1]
     WELL_FORMED.require(source.shape == operator.output.shape and 0 < gain < np.inf)
     if source.dtype == np.int8:
         powers = _powers(gain)
-        _emit(
-            operator, builder, StepKind.SOFTMAX, powers.tobytes(), depth=source.shape[-1], entries=len(powers)
-        )
-    else:
-        multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
-        MODERATE_GAIN.require(shift >= 16)
-        curves = _curve(lambda x: np.exp(x.astype(float)), 10, 32767) + _curve(
-            lambda x: 1 / (1 + x), 1, -32768
-        )
-        _emit(
-            operator,
-            builder,
-            StepKind.SOFTMAX,
-            curves,
-            depth=source.shape[-1],
-            multiplier=multiplier,
-            shift=shift,
-        )
+        _emit(operator, builder, kind, terms + powers.tobytes(), depth=depth, entries=len(powers))
+        return
+    multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
+    MODERATE_GAIN.require(shift >= 16)
+    curves = _curve(lambda x: np.exp(x.astype(float)), 10, 32767) + _curve(lambda x: 1 / (1 + x), 1, -32768)
+    _emit(operator, builder, kind, terms + curves, depth=depth, multiplier=multiplier, shift=shift)
+
+
+def _to_q5(gain: float) -> tuple[Integers, Integers]:
+    return split_multiplier(min(gain * (1 << 26), ONE))
+
+
+def _radius(gain: float) -> int:
+    """The largest distance from the top score that TFLite looks at."""
+    return min(255, int(31 * 2.0 ** (int(_to_q5(gain)[1]) - 5)))
 
 
 def _powers(gain: float) -> NDArray[np.uint32]:
     """exp(-gain * d) for the distances d from the top score, as far as it can change a sum or a result."""
-    multiplier, shift = split_multiplier(min(gain * (1 << 26), ONE))
-    radius = int(31 * 2.0 ** (int(shift) - 5))
-    powers = exponential(scale_twice(-np.arange(min(radius, 255) + 1), multiplier, shift), 5)
+    powers = exponential(scale_twice(-np.arange(_radius(gain) + 1), *_to_q5(gain)), 5)
     return powers[: np.flatnonzero(powers >= 1 << 11)[-1] + 1].astype("<u4")
 
 

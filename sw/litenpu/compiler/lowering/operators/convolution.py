@@ -47,6 +47,7 @@ SMALL_UPSAMPLING = Rule(
         max(geometry.kernel(operator)) <= MAX_KERNEL and max(geometry.stride(operator)) <= MAX_STRIDE
     ),
 )
+_NARROW_BIAS = "With int16, TFLite Micro misreads an int32 bias; here it rounds as in `CONV_2D`."
 _RULES = (PLAIN_WEIGHTS, BIAS_TYPE, FUSED_ACTIVATION)
 
 
@@ -70,7 +71,12 @@ def convolution(operator: Operator, builder: Builder) -> None:
     _slide(operator, builder, operator.input(1).values)
 
 
-@lowers("DEPTHWISE_CONV_2D", rules=(*WINDOW_RULES, *_RULES), note="Any depth multiplier.")
+@lowers(
+    "DEPTHWISE_CONV_2D",
+    rules=(*WINDOW_RULES, *_RULES),
+    note="Any depth multiplier.",
+    departure=f"{_NARROW_BIAS} It also crashes without a bias.",
+)
 def depthwise_convolution(operator: Operator, builder: Builder) -> None:
     WELL_FORMED.require(operator.input(1).shape[0] == 1)
     _slide(operator, builder, np.ascontiguousarray(operator.input(1).values.transpose(3, 1, 2, 0)))
@@ -104,6 +110,7 @@ def fully_connected(operator: Operator, builder: Builder) -> None:
     rules=(SMALL_UPSAMPLING, *_RULES),
     maps=slice(2, 3),
     note="One convolution for each phase of the output.",
+    departure=_NARROW_BIAS,
 )
 def transposed_convolution(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(2), operator.output

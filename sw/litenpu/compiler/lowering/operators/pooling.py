@@ -39,7 +39,7 @@ def division_scale(divisor: int, bounds: tuple[int, int]) -> Scale:
     """Equals TFLite's division, which rounds halves away from zero, up to `MAX_DIVISOR`.
 
     An even divisor has ties, so its reciprocal is taken a little high; every other quotient is at least
-    1 / divisor from a tie. An odd one has none, and the nearest reciprocal halves the error as the gap halves.
+    1 / divisor from a tie. An odd one has no ties but half that margin, and takes the nearest reciprocal.
     """
     shift = 30 + (divisor - 1).bit_length()
     multiplier = ((1 << shift) + (divisor // 2 if divisor % 2 else divisor)) // divisor

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from litenpu.compiler.geometry import axis_of
+from litenpu.compiler.geometry import axis_of, nearest
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import gather
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.rules import WELL_FORMED
-from litenpu.fixed_point import Integers, integers, round_away
+from litenpu.fixed_point import integers
 from litenpu.graph import Operator
 
 
@@ -17,16 +17,7 @@ def resize(operator: Operator, builder: Builder) -> None:
     WELL_FORMED.require(
         len(output.shape) == 4 and operator.input(1).values.tolist() == list(output.shape[1:3])
     )
-    gather(builder, source, {n: _nearest(operator, source.shape[n], output.shape[n]) for n in (1, 2)}, output)
-
-
-def _nearest(operator: Operator, before: int, after: int) -> Integers:
-    """In single precision, because that decides which way some positions fall."""
-    corners, centres = operator.options.get("align_corners"), operator.options.get("half_pixel_centers")
-    ends = 1 if corners and after > 1 else 0
-    positions = np.arange(after, dtype=np.float32) + np.float32(0.5 if centres else 0)
-    positions *= np.float32(before - ends) / np.float32(after - ends)
-    return integers(round_away(positions) if corners else positions).clip(0, before - 1)
+    gather(builder, source, {n: nearest(operator, source.shape[n], output.shape[n]) for n in (1, 2)}, output)
 
 
 @lowers(

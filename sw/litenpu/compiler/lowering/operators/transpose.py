@@ -74,7 +74,7 @@ def _blocks(total: int, size: int) -> list[tuple[int, int, int]]:
 
 
 def _interleave(builder: Builder, planes: View, result: View) -> None:
-    """A few long rows: a run of neighbours in each is taken as channels, under a kernel as tall as all rows."""
+    """A few long rows: neighbours in each are taken as channels, under a kernel as tall as all rows."""
     depth, item = planes.height, planes.itemsize
     for start, count, run in _blocks(planes.width, min(_RUN, 4 * _RUN // depth)):
         source = View(

@@ -1,0 +1,98 @@
+"""Writes docs/operators.md from the table of operators: `python -m litenpu.compiler.lowering.reference`."""
+
+from collections.abc import Iterable
+
+from litenpu.compiler.lowering.admission import GENERAL_RULES
+from litenpu.compiler.lowering.arrays import FEW_PIECES
+from litenpu.compiler.lowering.builder import FEW_LAYERS
+from litenpu.compiler.lowering.overflow import SUMS_FIT
+from litenpu.compiler.lowering.registry import OPERATORS
+from litenpu.compiler.lowering.scales import MODERATE_GAIN
+from litenpu.compiler.passes.constants import SHAPE_KINDS
+from litenpu.compiler.rules import Rule
+from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES
+
+_PAGE = """\
+# Operators
+
+<!-- Generated: python -m litenpu.compiler.lowering.reference > docs/operators.md -->
+
+`litenpu check MODEL` applies the rules on this page to each operator of a model. Results equal those of
+TensorFlow Lite Micro's reference kernels bit for bit, apart from the
+[departures](#departures-from-tflite-micro).
+
+An operator runs in the **core**, in the firmware on the **cpu**, or on the **host**, or it is **folded** away
+by the compiler. int16 is TFLite's 16x8 mode: int16 activations with int8 weights. With int8, a function of
+one input is a table that the layer before it applies at no cost, unless something else reads that layer's
+result. Pools and data movement pass values on unscaled, as in TFLite.
+
+| operator | runs | types | limits | notes |
+|---|---|---|---|---|
+{operators}
+
+## Folded patterns
+
+- Shape arithmetic, as an open batch dimension leaves it, is computed for a batch of 1: {shape_kinds}.
+- `SPACE_TO_BATCH_ND` and `BATCH_TO_SPACE_ND` around a 1-D or 2-D convolution become its dilation.
+
+## Limits of single operators
+
+| | rule | remedy |
+|---|---|---|
+{limits}
+
+## Limits of every operator
+
+A model has at most {max_operators:,} operators, and a tensor at most {max_mib} MiB and {max_rank} dimensions.
+
+| rule | remedy |
+|---|---|
+{general}
+
+## Departures from TFLite Micro
+
+Where TFLite Micro refuses an operator, aborts or is plainly wrong, LiteNPU computes it all the same.
+
+| operator | case |
+|---|---|
+{departures}
+| `SPACE_TO_BATCH_ND` | TFLite Micro pads with a value that it never sets; LiteRT's zero point is used. |
+"""
+
+
+def _table(rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+
+
+def _cells(rule: Rule) -> list[str]:
+    return [f"{text[0].upper()}{text[1:]}." for text in (rule.demand, rule.remedy)]
+
+
+def operators_page() -> str:
+    """The text of the page."""
+    operators = [(f"`{kind}`", support) for kind, support in sorted(OPERATORS.items())]
+    rules = dict.fromkeys(rule for _, support in operators for rule in support.rules)
+    numbers = {rule: number for number, rule in enumerate(rules, 1)}
+    return _PAGE.format(
+        operators=_table(
+            (
+                kind,
+                s.place,
+                ", ".join(s.types),
+                ", ".join(map(str, sorted(map(numbers.__getitem__, s.rules)))),
+                s.note,
+            )
+            for kind, s in operators
+        ),
+        shape_kinds=", ".join(f"`{kind}`" for kind in sorted(SHAPE_KINDS)),
+        limits=_table((number, *_cells(rule)) for rule, number in numbers.items()),
+        general=_table(map(_cells, (*GENERAL_RULES, SUMS_FIT, MODERATE_GAIN, FEW_PIECES, FEW_LAYERS))),
+        departures=_table((kind, support.departure) for kind, support in operators if support.departure),
+        max_operators=MAX_OPERATORS,
+        max_mib=MAX_TENSOR_BYTES >> 20,
+        max_rank=MAX_RANK,
+    )
+
+
+if __name__ == "__main__":
+    print(operators_page(), end="")

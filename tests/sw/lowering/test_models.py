@@ -1,0 +1,55 @@
+"""Real models: every tensor that the lowered network keeps equals TFLite Micro's."""
+
+import pytest
+
+from litenpu.compiler.layers import Elementwise
+from litenpu.compiler.lowering import check, lower, needs_calibration
+from litenpu.errors import InputError
+from litenpu.importers import read_tflite
+from tests.kit.compare import assert_lowering_exact
+from tests.kit.oracle import sample_inputs
+from tests.kit.shared import shared_model
+
+MODELS = (
+    *("kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8", "str_ww_ref_model"),
+    *("person_detect", "micro_speech_quantized", "hello_world_int8"),
+    *("lenet5_int8", "lenet5_16x8", "squeeze_excite_int8"),
+)
+LARGE_MODELS = ("detector_int8", "yolov3_layer1_int8", "mobilenet_v2_quantized_1x3x224x224")
+
+
+def load(name):
+    return shared_model(f"{name}.tflite").read_bytes()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_is_exact(name):
+    assert_lowering_exact(load(name))
+
+
+@pytest.mark.parametrize("fuse", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", LARGE_MODELS)
+def test_large_model_is_exact(name, fuse):
+    model = load(name)
+    assert_lowering_exact(model, sample_inputs(read_tflite(model), count=1), fuse=fuse)
+
+
+@pytest.mark.parametrize(("name", "count"), [("pretrainedResnet_quant", 3), (LARGE_MODELS[2], 10)])
+def test_each_residual_add_is_one_pass(name, count):
+    layers = lower(read_tflite(load(name))).layers
+    assert [len(layer.inputs) for layer in layers if isinstance(layer, Elementwise)] == [2] * count
+
+
+def test_lstm_is_refused_and_the_rest_is_placed():
+    graph = read_tflite(load("trained_lstm_int8"))
+    assert [verdict.place for verdict in check(graph)] == [None, "folded", "core", "cpu"]
+    with pytest.raises(InputError, match=r"Operator 0 \(UNIDIRECTIONAL_SEQUENCE_LSTM.*1-D convolutions"):
+        lower(graph)
+
+
+@pytest.mark.parametrize("name", ["lenet5_float", "pretrainedResnet"])
+def test_float_model_imports_and_asks_for_calibration(name):
+    graph = read_tflite(load(name))
+    assert needs_calibration(graph)
+    with pytest.raises(InputError, match="--calibrate"):
+        lower(graph)

@@ -1,0 +1,134 @@
+"""What cannot run is refused with its cause and a remedy, by `check` and by `lower` alike."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from litenpu.compiler.lowering import check, lower, needs_calibration
+from litenpu.compiler.lowering.reference import operators_page
+from litenpu.errors import InputError
+from litenpu.graph import MAX_OPERATORS, Quantisation
+from litenpu.importers import read_tflite
+from tests.kit.compare import assert_exact
+from tests.kit.graphs import GraphBuilder
+from tests.kit.writer import write_tflite
+
+
+def changed(g, output, position, **changes):
+    """`output`, after a change to one operand of the last operator."""
+    operands = list(g.operators[-1].inputs)
+    operands[position] = replace(operands[position], **changes)
+    g.operators[-1] = replace(g.operators[-1], inputs=tuple(operands))
+    return output
+
+
+def float_dense(g, weights):
+    x = g.input(1, 8, dtype="float32")
+    return g.operator("FULLY_CONNECTED", (x, weights, None), g.tensor((1, 4), dtype="float32"))
+
+
+def float16_model(g):
+    halves = replace(g.constant(4, 8), dtype=np.dtype("float16"), quantisation=None)
+    return float_dense(g, g.operator("DEQUANTIZE", (halves,), g.tensor((4, 8), dtype="float32")))
+
+
+def float_island(g):
+    real = g.operator("DEQUANTIZE", (g.input(1, 8),), g.tensor((1, 8), dtype="float32"))
+    return g.quantize(g.operator("TANH", (real,), g.tensor((1, 8), dtype="float32")))
+
+
+def heavy_dense(g, features, dtype="int8", bias="default"):
+    """A layer with every weight at -128."""
+    g.dtype = np.dtype(dtype)
+    y = g.dense(g.input(1, features, zero_point=0), 2, bias=bias)
+    return changed(g, y, 1, data=np.full((2, features), -128, np.int8))
+
+
+CASES = {
+    "does not have this operator; resize by nearest": lambda g: g.move(
+        "RESIZE_BILINEAR", g.input(1, 2, 2, 1), (1, 4, 4, 1), (4, 4)
+    ),
+    "dynamic-range models": lambda g: float_dense(g, g.constant(4, 8)),
+    "float16 models": float16_model,
+    "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),
+    "an output that nothing reads": float_island,
+    "TANH.*runs on int8, not int16": lambda g: g.unary("TANH", g.input(1, 4, dtype="int16")),
+    "which for int16 is 0": lambda g: g.max_pool(g.input(1, 2, 2, 1, dtype="int16", zero_point=5), 2),
+    "one positive scale": lambda g: g.max_pool(g.input(1, 2, 2, 1, scale=0), 2),
+    "kernel must be at most 32": lambda g: g.conv(g.input(1, 40, 40, 1), 1, 33),
+    "strides must be at most 16": lambda g: g.max_pool(g.input(1, 40, 40, 1), 2, 17),
+    "must span at most": lambda g: g.conv(g.input(1, 4, 4, 1), 1, 3, dilation=600),
+    "a fused activation must be": lambda g: g.dense(g.input(1, 4), 2, "TANH"),
+    "zero point of 0": lambda g: changed(
+        g, g.dense(g.input(1, 4), 2), 1, quantisation=Quantisation((1.0,), (3,))
+    ),
+    "must be constants": lambda g: changed(g, g.dense(g.input(1, 4), 2), 1, data=None),
+    "must agree with each other": lambda g: g.reshape(g.input(1, 4), 1, 5),
+    "must be neighbours": lambda g: g.reduce("MEAN", g.input(1, 3, 3, 3), (1, 3)),
+    "use MEAN": lambda g: g.average_pool(g.input(1, 200, 200, 1, dtype="int16"), 200),
+    "span 0 to 1": lambda g: g.operator("SOFTMAX", (g.input(1, 4),), g.tensor((1, 4)), beta=1.0),
+    "the last axis": lambda g: g.operator(
+        "ARG_MAX", (g.input(2, 4), g.indices(0)), g.tensor((4,), dtype="int32")
+    ),
+    "millions of times finer": lambda g: g.quantize(g.input(1, 4), scale=1e-12),
+    "regular pieces": lambda g: g.conv(g.input(5000, 1, 1, 1), 1),
+    "FULLY_CONNECTED.*sums must fit 32 bits": lambda g: heavy_dense(g, 140_000),
+    "sums must fit 32 bits": lambda g: heavy_dense(g, 520, "int16", "int32"),
+    "or 40 bits": lambda g: heavy_dense(g, 140_000, "int16"),
+    "oversized bias": lambda g: changed(
+        g, g.dense(g.input(1, 4, zero_point=0), 2), 2, data=np.full(2, 2**31 - 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_refusal(message):
+    g = GraphBuilder()
+    graph = read_tflite(write_tflite(g.graph(CASES[message](g))))
+    with pytest.raises(InputError, match=message) as refusal:
+        lower(graph)
+    assert str(refusal.value) == next(verdict for verdict in check(graph) if verdict.place is None).message
+    assert not needs_calibration(graph)
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype", "bias"),
+    [(130_000, "int8", "int32"), (500, "int16", "int32"), (130_000, "int16", "int64")],
+)
+def test_the_largest_sums_that_pass_are_exact(features, dtype, bias):
+    g = GraphBuilder(0, dtype)
+    y = heavy_dense(g, features, dtype, bias)
+    scale = y.scale / g.inputs[0].scale / features / 200
+    changed(g, y, 1, quantisation=Quantisation((scale,), (0,)))
+    changed(g, y, 2, quantisation=Quantisation((scale * g.inputs[0].scale,), (0,)))
+    ends = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert_exact(g.graph(y), [[np.full((1, features), value, dtype)] for value in ends])
+
+
+def test_check_goes_on_after_a_refusal():
+    g = GraphBuilder()
+    x = g.unary("SIN", g.conv(g.input(1, 4, 4, 2), 3))
+    verdicts = check(g.graph(g.softmax(g.unary("COS", g.reshape(x, 1, 48)))))
+    assert [verdict.place for verdict in verdicts] == ["core", None, "folded", None, "cpu"]
+
+
+def test_a_name_stays_on_one_line():
+    g = GraphBuilder()
+    y = g.operator("SIN", (g.input(1, 4),), replace(g.tensor((1, 4)), name="a\n\x1b[31m"))
+    assert check(g.graph(y))[0].message.isprintable()
+
+
+def test_stated_limits():
+    g = GraphBuilder()
+    with pytest.raises(InputError, match="past the limit of 128 MiB"):
+        lower(g.graph(g.unary("RELU", g.input(1, 1 << 20, 1 << 20, 3))))
+    graph = g.graph(g.operators[0].output)
+    with pytest.raises(InputError, match="10,001 operators"):
+        read_tflite(write_tflite(replace(graph, operators=graph.operators * (MAX_OPERATORS + 1))))
+
+
+def test_the_operator_page_is_current():
+    page = Path(__file__).parents[3] / "docs" / "operators.md"
+    assert page.read_text() == operators_page(), "run: python -m litenpu.compiler.lowering.reference"
