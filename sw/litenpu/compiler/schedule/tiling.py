@@ -140,10 +140,11 @@ class Tiler:
             slots = config.pool_slots // -(-recipe.width // config.lanes)
             most, small = min(most, slots), min(small, slots)
             widest = min(widest, slots // most)
-        tiles = _take_tiles(stage(widest, small < groups))
+        tiles = list(itertools.islice(stage(widest, small < groups), MAX_TASKS + 1))
         kept = [staging.again(staged) for staged in tiles]
         stays = None not in kept and (len(tiles) == 1 or not any(staged.fetches for staged in tiles))
         count = small if stays else -(-groups // -(-groups // most))
+        _check_count(len(tiles) * -(-groups // count))
         target = site.locations[operation.output.buffer]
         for first in range(0, groups, count):
             part = make_pass(operation, recipe, range(first, min(first + count, groups)), config)
@@ -180,7 +181,7 @@ class Tiler:
 
     def _split_sums(self, operation: Operation) -> Iterator[Task]:
         """One sum at a time, each over several commands that leave the accumulators to the next."""
-        site, config = self.site, self.site.board.config
+        config = self.site.board.config
         width, output = group_width(operation, config), operation.output
         for first in range(0, output.channels, width):
             group = ops.channels(operation, first, min(first + width, output.channels))
@@ -188,6 +189,7 @@ class Tiler:
                 weights = ops.full_weights(group.weights, group.origins)
                 group = replace(group, weights=weights, origins=0 * group.origins, dense=True)
             pieces = list(self._pieces(group))
+            _check_count(len(pieces) * output.height * output.width * -(-output.channels // width))
             excess = [recipe.excess for _, recipe in pieces if recipe.excess is not None]
             total = np.sum(excess, axis=0) if excess else None
             passes = [
@@ -261,8 +263,6 @@ def _take(tasks: Iterable[Task], bound: float) -> list[Task]:
     return taken
 
 
-def _take_tiles(tiles: Iterator[Staged]) -> list[Staged]:
-    taken = list(itertools.islice(tiles, MAX_TASKS + 1))
-    if len(taken) > MAX_TASKS:
+def _check_count(tasks: int) -> None:
+    if tasks > MAX_TASKS:
         raise Unfit
-    return taken
