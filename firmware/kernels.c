@@ -7,8 +7,12 @@
 
 #include "litenpu_formats.h"
 
-/* ROM is scarce, so what has several callers stands once. */
+/* ROM is scarce, so all but the int8 softmax is built for size. */
+#define SMALL static __attribute__((noinline, cold))
 #define SHARED static __attribute__((noinline))
+
+/* DRAM is slow and has no cache, so a short input is read once, in words, to the stack. */
+#define SHORT_WORDS 16
 
 /* One row of a kernel's input, with its largest element. */
 struct row {
@@ -19,13 +23,13 @@ struct row {
 };
 
 /* a * b / 2^31 with halves upwards, for a and b below 2^31. */
-SHARED uint32_t high_multiply(uint32_t a, uint32_t b)
+static inline uint32_t high_multiply(uint32_t a, uint32_t b)
 {
     return ((uint32_t)((uint64_t)(a << 1) * (b << 1) >> 32) + 1) >> 1;
 }
 
 /* The same for a signed a below 2^30 in size. */
-SHARED int32_t high_multiply_signed(int32_t a, uint32_t b)
+static inline int32_t high_multiply_signed(int32_t a, uint32_t b)
 {
     return ((int32_t)((int64_t)(a * 2) * (int64_t)(b << 1) >> 32) + 1) >> 1;
 }
@@ -37,7 +41,7 @@ static inline uint32_t rounding_shift(uint32_t value, uint32_t shift)
 }
 
 /* value * multiplier / 2^shift, rounded as TFLite rounds its negative. */
-SHARED uint32_t scale(uint32_t value, uint32_t multiplier, uint32_t shift)
+SMALL uint32_t scale(uint32_t value, uint32_t multiplier, uint32_t shift)
 {
     if (shift < 31)
         value <<= 31 - shift;
@@ -89,7 +93,7 @@ static int32_t logarithm(uint32_t x)
 }
 
 /* A curve's value at a position, which is clamped to 16 bits. */
-SHARED int32_t interpolate(const int16_t *curve, int32_t position)
+SMALL int32_t interpolate(const int16_t *curve, int32_t position)
 {
     position = position < 0 ? 0 : position > 65535 ? 65535 : position;
     const int16_t *point = curve + (position >> 7);
@@ -130,17 +134,18 @@ static uint32_t find_top(struct row *row)
 static uint32_t sum_int8(const struct row *row)
 {
     const uint32_t *powers = row->tables;
+    const int8_t *value = row->values, *end = value + row->kernel.depth;
     uint32_t total = 0;
-    for (uint32_t index = 0; index < row->kernel.depth && total < 1u << 31; index++) {
-        uint32_t distance = row->top - element(row->values, index, false);
+    do {
+        uint32_t distance = row->top - *value;
         if (distance < row->kernel.entries)
             total += rounding_shift(powers[distance], 12);
-    }
+    } while (++value != end && total < 1u << 31);
     return total;
 }
 
 /* The same in Q16.15. Each term is left in the results. */
-static uint32_t sum_int16(const struct row *row)
+SMALL uint32_t sum_int16(const struct row *row)
 {
     uint32_t total = 0;
     for (uint32_t index = 0; index < row->kernel.depth; index++) {
@@ -155,21 +160,26 @@ static uint32_t sum_int16(const struct row *row)
 
 static void softmax_int8(const struct row *row, uint32_t total)
 {
+    const bool wide = row->kernel.output_bytes == 2;
+    const uint32_t length = bit_length(total), factor = reciprocal(total << (32 - length));
+    const uint32_t shift = length + (wide ? -5 : 3), middle = wide ? 0x8000 : 0x80;
+    const uint32_t half = 1u << ((shift - 1) & 31), entries = shift < 32 ? row->kernel.entries : 0;
     const uint32_t *powers = row->tables;
-    const uint32_t bits = 8 * row->kernel.output_bytes, middle = 1u << (bits - 1), length = bit_length(total);
-    const uint32_t shift = length + 11 - bits, factor = reciprocal(total << (32 - length));
-    const uint32_t least = shift - 1 < 31 ? 1u << (shift - 1) : UINT32_MAX;
-    for (uint32_t index = 0; index < row->kernel.depth; index++) {
-        uint32_t distance = row->top - element(row->values, index, false), level = 0;
-        if (distance < row->kernel.entries && powers[distance] >= least) {
-            level = rounding_shift(high_multiply(factor, powers[distance]), shift);
+    const int32_t top = row->top;
+    const int8_t *value = row->values, *end = value + row->kernel.depth;
+    uint8_t *result = row->results;
+    do {
+        uint32_t distance = top - *value, level = 0, power;
+        if (distance < entries && (power = powers[distance]) >= half) {
+            level = rounding_shift(high_multiply(factor, power), shift);
             level -= level == 2 * middle;
         }
-        store(row->results, index, bits == 16, level - middle);
-    }
+        store(result, 0, wide, level - middle);
+        result += 1 + wide;
+    } while (++value != end);
 }
 
-static void softmax_int16(const struct row *row, uint32_t total)
+SMALL void softmax_int16(const struct row *row, uint32_t total)
 {
     const uint32_t length = bit_length(total), position = rounding_shift(total << (32 - length), 15) - 65536;
     const uint32_t factor = interpolate((const int16_t *)row->tables + LNPU_CURVE_POINTS, position);
@@ -179,7 +189,7 @@ static void softmax_int16(const struct row *row, uint32_t total)
     }
 }
 
-static void log_softmax(const struct row *row, uint32_t total, const struct lnpu_logarithm *terms)
+SMALL void log_softmax(const struct row *row, uint32_t total, const struct lnpu_logarithm *terms)
 {
     const bool wide = row->kernel.input_bytes == 2;
     total <<= wide ? 4 : 0;
@@ -220,6 +230,7 @@ int lnpu_run_kernel(uint32_t kind, const void *parameters, uint32_t parameter_by
     const bool wide = row.kernel.input_bytes == 2;
     const uint32_t in = row.kernel.depth << wide;
     const uint32_t out = result_bytes(kind, &row.kernel, parameter_bytes - fixed_bytes);
+    const uint32_t size = source_bytes;
     uint32_t rows = 0;
     for (; out && source_bytes >= in && destination_bytes >= out; rows++) {
         source_bytes -= in;
@@ -228,6 +239,12 @@ int lnpu_run_kernel(uint32_t kind, const void *parameters, uint32_t parameter_by
     if (!rows || source_bytes || destination_bytes)
         return -1;
 
+    uint32_t copy[SHORT_WORDS];
+    if (size <= sizeof copy) {
+        for (uint32_t word = 0; 4 * word < size; word++)
+            copy[word] = ((const volatile uint32_t *)source)[word];
+        row.values = copy;
+    }
     for (; rows; rows--) {
         const uint32_t position = find_top(&row);
         if (kind == LNPU_STEP_ARG_MAX) {
