@@ -1,14 +1,18 @@
 """Cuts LOAD commands and the program itself into bursts for the DMA."""
 
 from litex.gen import LiteXModule
-from migen import FSM, If, Mux, NextState, NextValue, Signal
+from migen import FSM, Array, If, Mux, NextState, NextValue, Signal
 
 from litenpu.cores.hdl import Payload, Value, copy, data_signal, endpoint, fields, fired, log2, register, wire
 from litenpu.cores.payloads import BURST_WORDS, DRAM_WORD_BITS, INDEX_BITS
+from litenpu.cores.regions import Span
 from litenpu.formats.commands import ADDRESS_BITS, LOAD, Region, Target
 from litenpu.formats.config import WORD_BYTES
 
 OFFSET_BITS = log2(WORD_BYTES)
+
+PHASE_BITS = 2
+"""Bits of a DMA word's place in a word of the widest port."""
 
 PROGRAM = max(Target) + 1
 """The target of the program's own words."""
@@ -35,10 +39,11 @@ BURST: Payload = [*DELIVERY, ("region", 2), ("word", DRAM_WORD_BITS), ("index", 
 class LoadSplitter(LiteXModule):
     """From `QUEUED_LOAD`s to `BURST`s, one every two cycles; both sides can stall.
 
-    A row for the ring waits until `rows_freed` has made a slot for it.
+    A row for the ring waits until `rows_freed` has made a slot for it. A row's first burst is cut short
+    to end with a word of the widest port, so that no later one shares a port word with its neighbour.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spans: dict[Region, Span]) -> None:
         self.sink = sink = endpoint(QUEUED_LOAD)
         self.source = source = endpoint(BURST)
         self.rows_freed = Signal(16)
@@ -49,12 +54,16 @@ class LoadSplitter(LiteXModule):
         words_after = extent[OFFSET_BITS:]
         destination = data_signal(len(load.destination), "destination")
         row, slot = data_signal(16, "row"), data_signal(16, "slot")
+        length_less_one = register(self, load.length - 1, len(load.length))
         ring = register(self, load.target == Target.RING, 1)
         limit = register(self, self.rows_freed + load.ring_rows, 17)
         last_slot, last_row = (
             register(self, count == total, 1) for count, total in ((slot, load.ring_rows), (row, load.rows))
         )
         blocked = register(self, ring & (row >= limit), 1)
+        base = register(self, Array(spans[region].base for region in Region)[load.region], PHASE_BITS)
+        phase = data_signal(PHASE_BITS, "phase")
+        start = wire(self, address + (base << OFFSET_BITS), OFFSET_BITS + PHASE_BITS)
         final = wire(self, words_after[log2(BURST_WORDS) :] == 0, 1)
 
         self.fsm = fsm = FSM()
@@ -79,12 +88,14 @@ class LoadSplitter(LiteXModule):
             NextValue(source.word, address[OFFSET_BITS:]),
             NextValue(source.head, address[:OFFSET_BITS]),
             NextValue(source.destination, destination - address[:OFFSET_BITS]),
-            NextValue(extent, load.length + address[:OFFSET_BITS] - 1),
+            NextValue(phase, start[OFFSET_BITS:]),
+            NextValue(extent, length_less_one + start),
             If(~blocked, NextValue(row, row + 1), NextValue(slot, slot + 1), NextState("MEASURE")),
         )
         fsm.act(
             "MEASURE",
-            NextValue(source.words, Mux(final, words_after[: log2(BURST_WORDS)] + 1, BURST_WORDS)),
+            NextValue(source.words, Mux(final, words_after[: log2(BURST_WORDS)] + 1, BURST_WORDS) - phase),
+            NextValue(phase, 0),
             NextValue(source.tail, Mux(final, extent[:OFFSET_BITS], WORD_BYTES - 1)),
             NextValue(source.row_end, final),
             NextState("BURST"),
@@ -96,9 +107,9 @@ class LoadSplitter(LiteXModule):
             source.valid.eq(1),
             If(
                 source.ready,
-                NextValue(source.word, source.word + BURST_WORDS),
+                NextValue(source.word, source.word + source.words),
                 NextValue(source.head, 0),
-                NextValue(source.destination, source.destination + BURST_WORDS * WORD_BYTES),
+                NextValue(source.destination, source.destination + (source.words << OFFSET_BITS)),
                 NextValue(extent, extent - BURST_WORDS * WORD_BYTES),
                 NextState("MEASURE"),
                 If(

@@ -44,7 +44,7 @@ class Loader(LiteXModule):
         self.fault_index = Signal(payloads.INDEX_BITS)
 
         self.queue = stored_in("distributed", stream.SyncFIFO(QUEUED_LOAD, LOAD_QUEUE))
-        self.splitter = LoadSplitter()
+        self.splitter = LoadSplitter(spans)
         self.fetcher = ProgramFetcher(program_offset, program_size, PROGRAM_WORDS)
         self.deliveries = stored_in("distributed", stream.SyncFIFO(DELIVERY, BURSTS_IN_FLIGHT))
         self.words = stored_in(

@@ -15,6 +15,7 @@ from litenpu.cores.hdl import (
     register,
     sext,
     valid_chain,
+    wire,
 )
 from litenpu.cores.primitives import MULTIPLIER_LATENCY, Primitives
 from litenpu.formats.commands import ACCUMULATOR_BITS
@@ -52,45 +53,51 @@ class MacArray(LiteXModule):
             self.busy.eq(any_of(valid)),
         ]
 
+        def stage(value: Value, bits: int, position: int) -> Value:
+            return register(self, value, bits, primitives.inner_enable(valid[position]))
+
+        # A step without weights uses the first multiplier of each column alone.
+        unweighted = register(self, ~sink.weighted, 1)
+
         def dot(pairs: list[tuple[Value, Value]]) -> Value:
-            terms = [primitives.multiply(self, a, b, FACTOR_BITS, multiplying) for a, b in pairs]
-            for enable in valid[1 + MULTIPLIER_LATENCY : summed]:
+            terms = [
+                primitives.multiply(self, a, b, FACTOR_BITS, multiplying, unweighted if index else 0)
+                for index, (a, b) in enumerate(pairs)
+            ]
+            for position in range(1 + MULTIPLIER_LATENCY, summed):
                 terms = [
-                    register(self, sext(a, STEP_BITS) + sext(b, STEP_BITS), STEP_BITS, enable, "partial")
+                    stage(sext(a, STEP_BITS) + sext(b, STEP_BITS), STEP_BITS, position)
                     for a, b in zip(terms[::2], terms[1::2], strict=True)
                 ]
             return sext(terms[0], STEP_BITS)
 
-        def factor(value: Value) -> Value:
-            return sext(register(self, value, len(value), sink.valid, "operand"), FACTOR_BITS)
+        def weight(column: int, row: int) -> Value:
+            """A weight, or what takes its place. At least one of the two is zero."""
+            value = weights[column * config.rows + row] if row < config.rows else C(0, 8)
+            pair, odd = divmod(row, 2)
+            if pair == 0:
+                value = wire(self, Mux(sink.weighted, value, 0), 8)
+            if odd and pair < config.taps:
+                value = sext(value, 9) | members(sink, "tap")[pair * config.cols + column]
+            elif row == 0:
+                value = sext(value, 9) | members(sink, "factor")[column]
+            return sext(stage(value, len(value), 0), FACTOR_BITS)
 
-        def weight(column: int, row: int, instead: Value) -> Value:
-            """A weight. `instead` is zero unless it replaces the weight, and then the weight is."""
-            stored = weights[column * config.rows + row] if row < config.rows else C(0, 8)
-            if instead is None:
-                return factor(Mux(sink.weighted, stored, 0))
-            return factor(Mux(sink.weighted, sext(stored, 9), 0) | instead)
-
-        inputs = [factor(value) for value in members(sink, "input")]
+        inputs = [sext(stage(value, len(value), 0), FACTOR_BITS) for value in members(sink, "input")]
         inputs += [C(0, FACTOR_BITS)] * (config.rows % 2)
-        input_pairs = list(zip(inputs[::2], inputs[1::2], strict=True))
-        input_term = dot(input_pairs) if config.rows > 1 else 0
+        pairs = list(zip(inputs[::2], inputs[1::2], strict=True))
+        input_term = dot(pairs) if config.rows > 1 else 0
 
         shift, first = delayed(self, sink.shift, summed + 1), delayed(self, sink.first, summed + 2)
         for column, accumulator in enumerate(members(source, "value")):
-            taps = members(sink, "tap")[column :: config.cols] + [None] * config.pairs
-            factors = [members(sink, "factor")[column]] + [None] * config.pairs
             total = dot(
                 [
-                    (
-                        x0 + weight(column, 2 * pair + 1, taps[pair]),
-                        x1 + weight(column, 2 * pair, factors[pair]),
-                    )
-                    for pair, (x0, x1) in enumerate(input_pairs)
+                    (x0 + weight(column, 2 * j + 1), x1 + weight(column, 2 * j))
+                    for j, (x0, x1) in enumerate(pairs)
                 ]
             )
-            total = register(self, total - input_term, STEP_BITS, valid[summed], "total")
+            total = stage(total - input_term, STEP_BITS, summed)
             bits = STEP_BITS + 16
             shifted = Array([sext(total, bits), sext(Cat(C(0, 8), total), bits), Cat(C(0, 16), total)])[shift]
-            addend = sext(register(self, shifted, bits, valid[summed + 1], "addend"), ACCUMULATOR_BITS)
+            addend = sext(stage(shifted, bits, summed + 1), ACCUMULATOR_BITS)
             self.sync += If(valid[summed + 2], accumulator.eq(Mux(first, 0, accumulator) + addend))

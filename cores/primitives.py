@@ -1,11 +1,9 @@
 """The one seam to the FPGA vendor: multipliers, and where memories go."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from litex.gen import LiteXModule
-from migen import READ_FIRST, ClockSignal, If, Instance, Memory, Module
+from migen import READ_FIRST, ClockSignal, If, Instance, Memory, Module, Mux
 
 from litenpu.cores.hdl import Value, data_signal, delayed, named_signal, register, wire
 
@@ -15,39 +13,51 @@ Style = Literal["block", "distributed"]
 ModuleT = TypeVar("ModuleT", bound=Module)
 
 
-@dataclass(frozen=True)
 class Primitives:
-    multiply: Callable[[Module, Value, Value, int, Value], Value]
-    """multiply(module, a, b, bits, enable): the 2 * `bits` wide product of two signed `bits` wide values,
-    `MULTIPLIER_LATENCY` enabled cycles later. `bits` is at most 18."""
+    """The portable form, which leaves the choice of cells to the synthesis tool."""
+
+    def multiply(
+        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = 0
+    ) -> Value:
+        """The product of two signed values of `bits` (18 at most), `MULTIPLIER_LATENCY` enabled cycles later.
+
+        `clear` replaces the factors by zero.
+        """
+        left, right = data_signal(bits, "factor"), data_signal(bits, "factor")
+        left.signed = right.signed = True
+        module.sync += If(enable, left.eq(Mux(clear, 0, a)), right.eq(b))
+        return delayed(module, register(module, left * right, 2 * bits, enable, "product"), 1, enable)
+
+    def inner_enable(self, enable: Value) -> Value:
+        """The clock enable of a register that changes only when the one before it does. None is always on."""
+        return enable
 
 
-def _inferred_multiply(module: Module, a: Value, b: Value, bits: int, enable: Value) -> Value:
-    left, right = data_signal(bits, "factor"), data_signal(bits, "factor")
-    left.signed = right.signed = True
-    module.sync += If(enable, left.eq(a), right.eq(b))
-    return delayed(module, register(module, left * right, 2 * bits, enable, "product"), 1, enable)
+class Ecp5Primitives(Primitives):
+    def multiply(
+        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = 0
+    ) -> Value:
+        """Yosys infers no DSP registers, and nextpnr times a MULT18X18D only with all three enabled."""
+        spare = 18 - bits
+        product = named_signal(2 * bits, "product")
+        pins = {f"o_P{2 * spare + i}": product[i] for i in range(2 * bits)}
+        for pin, value in ("A", a), ("B", b):
+            # In the top bits, a factor needs no wires for its sign.
+            factor = wire(module, value, bits, "factor")
+            pins |= {f"i_{pin}{i}": factor[i - spare] if i >= spare else 0 for i in range(18)}
+        for name, reset in ("INPUTA", "RST1"), ("INPUTB", "RST1"), ("PIPELINE", "RST0"), ("OUTPUT", "RST0"):
+            pins |= {f"p_REG_{name}_CLK": "CLK0", f"p_REG_{name}_RST": reset}
+        pins |= {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0, "i_RST0": 0, "i_RST1": clear}
+        module.specials += Instance("MULT18X18D", i_CLK0=ClockSignal(), i_CE0=enable, **pins)
+        return product
+
+    def inner_enable(self, enable: Value) -> Value:
+        """Such a register is still anyway while its unit is idle, and thousands of enables choke the router."""
+        return None
 
 
-def _ecp5_multiply(module: Module, a: Value, b: Value, bits: int, enable: Value) -> Value:
-    """Yosys infers no DSP registers, and nextpnr times a MULT18X18D only with all three enabled."""
-    spare = 18 - bits
-    product = named_signal(2 * bits, "product")
-    pins = {f"o_P{2 * spare + i}": product[i] for i in range(2 * bits)}
-    for pin, value in ("A", a), ("B", b):
-        # In the top bits, a factor needs no wires for its sign.
-        factor = wire(module, value, bits, "factor")
-        pins |= {f"i_{pin}{i}": factor[i - spare] if i >= spare else 0 for i in range(18)}
-    registers = {f"p_REG_{name}_CLK": "CLK0" for name in ("INPUTA", "INPUTB", "PIPELINE", "OUTPUT")}
-    controls = {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0, "i_RST0": 0}
-    module.specials += Instance(
-        "MULT18X18D", i_CLK0=ClockSignal(), i_CE0=enable, **registers, **controls, **pins
-    )
-    return product
-
-
-PORTABLE = Primitives(_inferred_multiply)
-ECP5 = Primitives(_ecp5_multiply)
+PORTABLE = Primitives()
+ECP5 = Ecp5Primitives()
 
 
 def stored_in(style: Style, module: ModuleT) -> ModuleT:

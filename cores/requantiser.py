@@ -1,7 +1,7 @@
 """The lanes: bias, multiplier, rounding shift, zero point and clamp."""
 
 from litex.gen import LiteXModule
-from migen import Array, C, Cat, If, Mux, Replicate, Signal
+from migen import Array, C, Cat, Mux, Replicate, Signal
 
 from litenpu.cores import payloads
 from litenpu.cores.hdl import (
@@ -51,15 +51,18 @@ class Requantiser(LiteXModule):
         valid = valid_chain(self, sink.valid, self.LATENCY)
         carry(self, sink, source, self.LATENCY, "last", "count")
         self.comb += [source.valid.eq(valid[-1]), self.busy.eq(any_of(valid))]
-        self._enable = register(self, self.busy, 1)
+        self._multiplying = register(self, self.busy, 1)
+        self._enable = primitives.inner_enable(self._multiplying)
         self._wide = register(self, command.rounding == Rounding.WIDE, 1)
         self._primitives = primitives
 
         stored = self.constants.fetch(sink.valid, sink.constant)
         for value, bits, result in zip(members(sink, "value"), stored, members(source, "value"), strict=True):
             constant = fields(CONSTANT)
-            self.sync += If(self._enable, decode(CONSTANT, constant, bits))
-            value = self._stage(register(self, value, len(value), sink.valid), len(value))
+            self.comb += decode(CONSTANT, constant, self._stage(bits, len(bits)))
+            value = self._stage(
+                register(self, value, len(value), primitives.inner_enable(sink.valid)), len(value)
+            )
 
             bias = Cat(constant.bias, constant.multiplier[DIGIT:])[:ACCUMULATOR_BITS]
             total = self._stage(value + bias, ACCUMULATOR_BITS)
@@ -81,7 +84,7 @@ class Requantiser(LiteXModule):
         low, high = total[:DIGIT], Cat(total[DIGIT : 2 * DIGIT], total[2 * DIGIT - 1] & ~wide)
         low_by, high_by = multiplier[:DIGIT], multiplier[DIGIT:]
         bottom, cross_low, cross_high, top = (
-            self._primitives.multiply(self, a, b, DIGIT + 1, self._enable)
+            self._primitives.multiply(self, a, b, DIGIT + 1, self._multiplying)
             for a, b in (
                 (low, low_by),
                 (high, low_by),

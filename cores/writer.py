@@ -36,7 +36,7 @@ class Writer(LiteXModule):
     """`sink` never stalls, provided that no sum is begun while `room` is low. `fill` and `dram` can stall.
 
     `to_dram` and `region` say where pieces go, and change only while `busy` is low. A piece outside the
-    region raises `fault` and stays unwritten. A `flush` pulse sends a fence, and `busy` lasts until `flushed`.
+    region raises `fault` and stays unwritten. `flush` sends a fence, and `busy` lasts until `flushed`.
     """
 
     def __init__(self, spans: dict[Region, Span]) -> None:
