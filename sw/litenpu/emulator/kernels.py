@@ -70,4 +70,4 @@ def _log_softmax(header: SimpleNamespace, tables: bytes, distances: Integers) ->
     common = scale_twice(-np.maximum(logarithm(total), 0), terms.sum_multiplier, terms.sum_shift)
     own = scale_twice(-np.minimum(distances, terms.radius), terms.distance_multiplier, terms.distance_shift)
     levels, lowest = terms.zero_point + rounding_shift(common + own, LEVEL_BITS - bits), -(1 << bits - 1)
-    return np.where(distances > terms.radius, lowest, np.maximum(levels, lowest))
+    return integers(np.where(distances > terms.radius, lowest, np.maximum(levels, lowest)))

@@ -104,3 +104,21 @@ def test_a_table_that_reorders_values_stays_behind_a_max_pool():
     g = GraphBuilder()
     x = g.max_pool(g.input(1, 8, 8, 5), 2)
     assert len(assert_lowering_exact(g.graph(g.unary("LEAKY_RELU", x, alpha=-0.5))).layers) == 2
+
+
+def test_swish_is_one_table():
+    g = GraphBuilder()
+    x = g.conv(g.input(1, 16, 16, 3), 8, 3)
+    graph = g.graph(g.binary("MUL", x, g.unary("LOGISTIC", x)))
+    assert len(assert_lowering_exact(graph).layers) == 1
+    assert_lowering_exact(graph, fuse=False)
+
+
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+def test_a_rising_table_moves_before_a_max_pool(padding):
+    g = GraphBuilder()
+    x = g.max_pool(g.unary("HARD_SWISH", g.conv(g.input(1, 9, 9, 3), 8, 3)), 2, 2, padding, "RELU")
+    graph = g.graph(g.unary("TANH", x))
+    _, pool = assert_lowering_exact(graph).layers
+    assert (pool.scale.table, pool.scale.low) == (None, -128)
+    assert_exact(graph)

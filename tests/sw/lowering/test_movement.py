@@ -60,6 +60,7 @@ OTHERS = {
         end_mask=13,
         shrink_axis_mask=2,
     ),
+    "BROADCAST_TO": lambda g, x: g.move("BROADCAST_TO", x, (3, 4, 6, 8), (3, 4, 6, 8)),
     "SQUEEZE": lambda g, x: g.move("SQUEEZE", x, (4, 6, 8), squeeze_dims=[0]),
     "EXPAND_DIMS": lambda g, x: g.move("EXPAND_DIMS", x, (1, 4, 1, 6, 8), [2]),
     "PACK": lambda g, x: g.operator("PACK", (x, x), g.like(x, (1, 4, 2, 6, 8)), values_count=2, axis=2),

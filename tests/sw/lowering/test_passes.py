@@ -1,12 +1,10 @@
 """What converters write around an operator is folded away, and the result stays TFLite Micro's."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from litenpu.compiler.lowering import check, lower
-from litenpu.graph import Operator
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
@@ -27,54 +25,51 @@ def test_shape_arithmetic_of_an_open_batch():
     assert_exact(graph)
 
 
-def dilated(g, x, block, paddings, layer):
+def dilated(shape, block, paddings, layer, pad_apart=False):
     """`layer` between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND, which crops what made the size divisible."""
-    block, paddings = np.array(block), np.array(paddings)
-    crops = np.stack([0 * block, -(paddings.sum(1) + x.shape[1:-1]) % block], 1)
-    sizes = ((paddings + crops).sum(1) + x.shape[1:-1]) // block
-    y = layer(g.move("SPACE_TO_BATCH_ND", x, (block.prod(), *sizes, x.shape[-1]), block, paddings + crops))
-    return g.move(
-        "BATCH_TO_SPACE_ND", y, (1, *(block * y.shape[1:-1] - crops.sum(1)), y.shape[-1]), block, crops
-    )
+    g, block, paddings = GraphBuilder(), np.array(block), np.array(paddings)
+    x = g.input(*shape, zero_point=-77)
+    crops = np.stack([0 * block, -(paddings.sum(1) + shape[1:-1]) % block], 1)
+    paddings += crops
+    phases = (block.prod(), *((paddings.sum(1) + shape[1:-1]) // block), shape[-1])
+    if pad_apart:
+        x, paddings = g.pad(x, (0, 0), *paddings, (0, 0)), 0 * paddings
+    y = layer(g, g.move("SPACE_TO_BATCH_ND", x, phases, block, paddings))
+    merged = (1, *(block * y.shape[1:-1] - crops.sum(1)), y.shape[-1])
+    return g.graph(g.move("BATCH_TO_SPACE_ND", y, merged, block, crops))
+
+
+def assert_one_dilated_layer(dilation, *arguments):
+    """TFLite Micro's SPACE_TO_BATCH_ND pads with whatever its memory holds, so there a PAD does it."""
+    graph, oracle = dilated(*arguments), Oracle(dilated(*arguments, pad_apart=True))
+    assert [layer.window.dilation for layer in lower(graph).layers] == [dilation]
+    samples = sample_inputs(graph)
+    assert_outputs(graph, samples, [oracle.run(arrays) for arrays in samples])
 
 
 @pytest.mark.parametrize("paddings", [((0, 0), (0, 0)), ((2, 2), (3, 3)), ((1, 2), (6, 0))], ids=str)
 @pytest.mark.parametrize("depthwise", [False, True])
 def test_dilation_by_space_to_batch(depthwise, paddings):
-    g = GraphBuilder()
-
-    def layer(x):
+    def layer(g, x):
         return g.depthwise(x, 3, padding="VALID") if depthwise else g.conv(x, 5, 3, padding="VALID")
 
-    graph = g.graph(dilated(g, g.input(1, 11, 13, 3, zero_point=0), (2, 3), paddings, layer))
-    assert [layer.window.dilation for layer in lower(graph).layers] == [(2, 3)]
-    assert_exact(graph)
+    assert_one_dilated_layer((2, 3), (1, 11, 13, 3), (2, 3), paddings, layer)
 
 
-def test_space_to_batch_pads_with_the_zero_point():
-    """TFLite Micro's own pads with 0, so its dilated convolution gives the expected values."""
-    g = GraphBuilder()
-    x = g.input(1, 11, 13, 3, zero_point=-77)
-    graph = g.graph(dilated(g, x, (2, 2), ((2, 2), (2, 2)), lambda x: g.conv(x, 5, 3, padding="VALID")))
-    inner = graph.operators[1]
-    options = {**inner.options, "padding": "SAME", "dilation_h_factor": 2, "dilation_w_factor": 2}
-    twin = Operator("CONV_2D", (x, *inner.inputs[1:]), graph.outputs, options)
-    oracle, samples = Oracle(replace(graph, operators=(twin,))), sample_inputs(graph)
-    assert_outputs(graph, samples, [oracle.run(arrays) for arrays in samples])
-
-
-@pytest.mark.parametrize("unit_axis", [1, 2])
-def test_a_causal_1d_convolution(unit_axis):
-    g = GraphBuilder()
-
-    def layer(x):
-        wide = g.move("EXPAND_DIMS", x, np.insert(x.shape, unit_axis, 1), [unit_axis])
-        y = g.conv(wide, 5, (1, 3) if unit_axis == 1 else (3, 1), padding="VALID")
+@pytest.mark.parametrize(
+    ("unit_axis", "kernel", "dilation"), [(1, (1, 3), (1, 4)), (2, (3, 1), (4, 1))], ids=str
+)
+def test_a_causal_1d_convolution(unit_axis, kernel, dilation):
+    def layer(g, x):
+        y = g.conv(
+            g.move("EXPAND_DIMS", x, np.insert(x.shape, unit_axis, 1), [unit_axis]),
+            5,
+            kernel,
+            padding="VALID",
+        )
         return g.reshape(y, *np.delete(y.shape, unit_axis))
 
-    graph = g.graph(dilated(g, g.input(1, 21, 3, zero_point=0), (4,), ((8, 0),), layer))
-    assert len(lower(graph).layers) == 1
-    assert_exact(graph)
+    assert_one_dilated_layer(dilation, (1, 21, 3), (4,), ((8, 0),), layer)
 
 
 @pytest.mark.parametrize("layer", ["conv", "depthwise", "max_pool", "average_pool"])

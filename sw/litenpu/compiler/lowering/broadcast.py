@@ -4,15 +4,20 @@ import numpy as np
 
 from litenpu.compiler.layers import View
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import gather
-from litenpu.compiler.rules import WELL_FORMED
+from litenpu.compiler.lowering.gather import tile
+from litenpu.compiler.rules import Rule
 from litenpu.graph import Operator, Tensor
+
+BROADCASTS = Rule(
+    "the shapes of its operands must broadcast to that of its output",
+    "convert the model again, with a fixed input shape",
+    lambda op: np.broadcast_shapes(op.input(0).shape, op.input(1).shape) == op.output.shape,
+)
 
 
 def operand_views(operator: Operator, builder: Builder) -> tuple[View, View]:
     """Each of the two operands in the output's shape, or as one value for each channel."""
     left, right, shape = operator.input(0), operator.input(1), operator.output.shape
-    WELL_FORMED.require(np.broadcast_shapes(left.shape, right.shape) == shape)
     return _spread(builder, left, shape or (1,)), _spread(builder, right, shape or (1,))
 
 
@@ -25,6 +30,5 @@ def _spread(builder: Builder, tensor: Tensor, shape: tuple[int, ...]) -> View:
     if tensor.data is not None:
         return builder.constant(np.broadcast_to(tensor.data.astype(tensor.dtype).reshape(own), shape)).view()
     spread = builder.temporary(tensor.dtype.itemsize, shape)
-    repeats = {axis: np.zeros(size, np.int64) for axis, size in enumerate(shape) if size != own[axis]}
-    gather(builder, builder.array(tensor, own), repeats, spread)
+    tile(builder, builder.array(tensor, own), spread)
     return spread.view()

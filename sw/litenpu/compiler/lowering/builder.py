@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Elementwise, Layer, Scale, View
 from litenpu.compiler.lowering.arrays import Array, paired_views
 from litenpu.compiler.lowering.overflow import check_sums
-from litenpu.compiler.lowering.scales import limits, table_scale, unit_scale
+from litenpu.compiler.lowering.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.passes.structure import readers
 from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.fixed_point import Integers, integers
 from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
 
 MAX_LAYERS = 50_000
@@ -29,6 +29,7 @@ class Builder:
         self.layers: list[Layer] = []
         self.buffers: dict[Tensor, Buffer] = {}
         self.inner: dict[Tensor, Tensor] = {}
+        self._functions: dict[Tensor, tuple[Tensor, Integers]] = {}
 
     def buffer(self, tensor: Tensor) -> Buffer:
         if tensor not in self.buffers:
@@ -88,7 +89,13 @@ class Builder:
 
     def look_up(self, table: ArrayLike, source: Tensor, result: Tensor) -> None:
         """Apply the function whose results for `INT8_VALUES` are `table`."""
-        self.apply(table_scale(np.asarray(table)), source, result)
+        self.apply(table_scale(table), source, result)
+        origin, inner = self.as_function(source)
+        self._functions[result] = origin, integers(table)[inner]
+
+    def as_function(self, tensor: Tensor) -> tuple[Tensor, Integers]:
+        """The earliest tensor from which look-ups alone lead to this 8-bit one, and their joint table."""
+        return self._functions.get(tensor, (tensor, INT8_VALUES))
 
     def copy(self, source: Array, destination: Array, scale: Scale | None = None) -> None:
         for part, place in paired_views(source, destination):

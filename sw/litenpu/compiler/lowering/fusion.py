@@ -1,23 +1,38 @@
-"""Removes a copy or a table look-up by letting the layers that wrote its input do its work."""
+"""Saves passes over a map: copies and table look-ups are left to the layers that wrote their input."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from litenpu.compiler.layers import Buffer, Convolution, CpuKernel, Elementwise, Layer, Pooling, View
-from litenpu.compiler.lowering.scales import INT8_VALUES, limits
+from litenpu.compiler.layers import Buffer, Convolution, CpuKernel, Elementwise, Layer, Pooling, Scale, View
+from litenpu.compiler.lowering.scales import INT8_VALUES, limits, unit_scale
 from litenpu.formats.commands import Pool, Rounding
 
 
-def absorb_copies(layers: Sequence[Layer], outputs: Iterable[Buffer]) -> list[Layer]:
-    """Each byte is written once, so writing it earlier is safe. Going backwards joins chains of tables."""
-    reads = Counter([*outputs, *(buffer for layer in layers for buffer in _sources(layer))])
+def fuse_layers(layers: Sequence[Layer], outputs: Sequence[Buffer]) -> list[Layer]:
+    """Layers that give the same `outputs`. A buffer that is still written holds what it held before."""
+    needed, live = set(outputs), []
+    for layer in reversed(layers):
+        if written(layer) in needed:
+            live.append(layer)
+            needed.update(_sources(layer))
+    reads = Counter([*outputs, *(buffer for layer in live for buffer in _sources(layer))])
+    return _hoist_tables(_absorb_copies(live[::-1], reads), reads)
+
+
+def _writers(layers: Sequence[Layer]) -> defaultdict[Buffer, list[int]]:
     writers = defaultdict(list)
     for position, layer in enumerate(layers):
         writers[written(layer)].append(position)
+    return writers
 
+
+def _absorb_copies(layers: Sequence[Layer], reads: Counter[Buffer]) -> list[Layer]:
+    """Each byte is written once, so writing it earlier is safe. Going backwards joins chains of tables."""
+    writers = _writers(layers)
     current = dict(enumerate(layers))
     for position in reversed(range(len(layers))):
         copy = current[position]
@@ -30,6 +45,33 @@ def absorb_copies(layers: Sequence[Layer], outputs: Iterable[Buffer]) -> list[La
             writers[copy.output.buffer] += changed
             del current[position]
     return list(current.values())
+
+
+def _hoist_tables(layers: list[Layer], reads: Counter[Buffer]) -> list[Layer]:
+    """Move the clamp and the table of a max or min pool into its producer, so that it can run on the fly."""
+    writers = _writers(layers)
+    for position, pool in enumerate(layers):
+        if not isinstance(pool, Pooling) or pool.mode is Pool.AVERAGE or pool.input.itemsize != 1:
+            continue
+        table = INT8_VALUES.clip(pool.scale.low, pool.scale.high).astype(np.int8)
+        table = table if pool.scale.table is None else pool.scale.table[table]
+        old = pool.input.buffer
+        if (table == INT8_VALUES).all() or reads[old] > 1 or len(writers[old]) != 1:
+            continue
+        producer = layers[writers[old][0]]
+        if isinstance(producer, Convolution | Elementwise):
+            new = Buffer(old.name, old.size)
+            output, scale = replace(producer.output, buffer=new), _then(producer.scale, table)
+            layers[writers[old][0]] = replace(producer, output=output, scale=scale)
+            window = replace(pool.window, pad_value=int(table[pool.window.pad_value]))
+            layers[position] = replace(
+                pool, input=replace(pool.input, buffer=new), window=window, scale=unit_scale(limits(1))
+            )
+    return layers
+
+
+def _then(scale: Scale, table: NDArray[np.int8]) -> Scale:
+    return replace(scale, table=table if scale.table is None else table[scale.table])
 
 
 def written(layer: Layer) -> Buffer:
@@ -78,10 +120,8 @@ def _absorb(writer: Layer, copy: Elementwise) -> Convolution | Pooling | Element
         return replace(writer, output=output)
     if isinstance(writer, Pooling) and not _can_look_up(writer, table[np.argsort(INT8_VALUES)].tolist()):
         return None
-    if writer.scale.table is not None:
-        table = table[writer.scale.table.view(np.uint8)]
     name = f"{writer.name} + {copy.name}"
-    return replace(writer, name=name, output=output, scale=replace(writer.scale, table=table))
+    return replace(writer, name=name, output=output, scale=_then(writer.scale, table))
 
 
 def _can_look_up(pool: Pooling, ascending: list[int]) -> bool:

@@ -1,29 +1,38 @@
 """Picks, repeats and reorders the indices of axes, by copies between strided views."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from litenpu.compiler.layers import Convolution, View, Window
 from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import limits, unit_scale
-from litenpu.compiler.rules import WELL_FORMED
-from litenpu.fixed_point import Integers
+from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.fixed_point import Integers, integers
 
+MAX_AXIS = 1 << 16
+SHORT_AXES = Rule(
+    f"an axis that it repeats or reorders must be at most {MAX_AXIS:,} long",
+    "reshape the tensor so that it has more axes",
+)
 _MAX_SELECTION = 1 << 16
 """Most weights worth spending to pick channels in one layer."""
 
 
-def gather(builder: Builder, source: Array, indices: Mapping[int, Integers], result: Array) -> None:
-    """Along each axis named, result[i] = source[indices[axis][i]]. Both arrays are dense."""
+def gather(
+    builder: Builder, source: Array, result: Array, axes: Iterable[int], pick: Callable[[int], ArrayLike]
+) -> None:
+    """Along each of `axes`, result[i] = source[pick(axis)[i]]. Both arrays are dense."""
+    indices = {}
+    for axis in axes:
+        SHORT_AXES.require(max(source.shape[axis], result.shape[axis]) <= MAX_AXIS)
+        indices[axis] = integers(pick(axis))
     shape = tuple(len(indices[axis]) if axis in indices else size for axis, size in enumerate(source.shape))
     WELL_FORMED.require(shape == result.shape)
-    axes = [
-        n for n in sorted(indices, reverse=True) if not np.array_equal(indices[n], np.arange(source.shape[n]))
-    ]
+    axes = [n for n in sorted(indices) if not np.array_equal(indices[n], np.arange(source.shape[n]))][::-1]
     if not axes:
         builder.copy(source, result)
     for axis in axes:
@@ -31,6 +40,25 @@ def gather(builder: Builder, source: Array, indices: Mapping[int, Integers], res
         target = result if axis == axes[-1] else builder.temporary(source.itemsize, grown)
         _gather_axis(builder, source, axis, indices[axis], target)
         source = target
+
+
+def grown_axes(source: Array, result: Array) -> list[int]:
+    return [
+        axis
+        for axis, sizes in enumerate(zip(source.shape, result.shape, strict=True))
+        if sizes[0] != sizes[1]
+    ]
+
+
+def tile(builder: Builder, source: Array, result: Array) -> None:
+    """Repeat the source along each axis in which the result is longer."""
+    gather(
+        builder,
+        source,
+        result,
+        grown_axes(source, result),
+        lambda n: np.arange(result.shape[n]) % source.shape[n],
+    )
 
 
 def select(builder: Builder, source: View, weights: NDArray[np.int8], window: Window, result: View) -> None:
@@ -47,7 +75,6 @@ def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, 
         select(builder, source.view(), weights[:, None, None], Window(), result.view())
         return
     period = len(indices) // math.gcd(len(indices), size)
-    FEW_PIECES.require(len(indices) <= MAX_PIECES * size)
     runs = min((_runs(indices.tolist(), step) for step in {1, period}), key=len)
     FEW_PIECES.require(len(runs) <= MAX_PIECES)
     for taken, placed in runs:

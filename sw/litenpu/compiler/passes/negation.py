@@ -27,7 +27,7 @@ def find_min_pools(graph: Graph) -> Graph:
         if pool.kind != "MAX_POOL_2D" or pool.options.get("fused_activation_function", "NONE") != "NONE":
             return None
         negation = producers.behind(pool, "NEG", "MUL", "SUB")
-        source = negation and _negated(negation)
+        source = _negated(negation) if negation else None
         if negation is None or source is None or uses[negation.output] > 1 or not keeps_numbers(pool):
             return None
         minimum = replace(source, name=f"{pool.output.name}/minimum", shape=pool.output.shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litenpu.compiler.layers import Scale, View
-from litenpu.compiler.lowering.broadcast import operand_views
+from litenpu.compiler.lowering.broadcast import BROADCASTS, operand_views
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.linear_fit import fit_sum
 from litenpu.compiler.lowering.registry import lowers
@@ -19,7 +19,6 @@ from litenpu.compiler.lowering.scales import (
     output_scale,
     table_scale,
 )
-from litenpu.compiler.rules import WELL_FORMED
 from litenpu.fixed_point import Integers, scale_twice, split_multiplier
 from litenpu.formats.commands import Rounding
 from litenpu.graph import Operator, Tensor
@@ -42,7 +41,7 @@ class _Term:
         return scale_twice(values - self.tensor.zero_point << self.headroom, *split_multiplier(self.gain))
 
 
-@lowers("ADD", "SUB", rules=(FUSED_ACTIVATION,), maps=slice(2), note=_NOTE)
+@lowers("ADD", "SUB", rules=(FUSED_ACTIVATION, BROADCASTS), maps=slice(2), note=_NOTE)
 def add(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
     headroom, unit = _HEADROOM[output.dtype.itemsize], 2 * max(left.scale, right.scale)
@@ -73,12 +72,19 @@ def _levels(sums: Integers, scale: Scale) -> Integers:
 
 
 def _look_up(operator: Operator, builder: Builder, levels: Integers) -> bool:
-    """With one constant value for an operand, the result is a row or a column of `levels`."""
-    for position in (0, 1):
-        constant, source = operator.input(position), operator.input(1 - position)
-        if constant.data is not None and constant.size == 1:
-            builder.look_up(levels.take(constant.data.item(), position), source, operator.output)
-            return True
+    """Use a table if only one value varies: beside a constant, or in two functions of it, as in swish."""
+    origins: set[Tensor] = set()
+    indices = []
+    for operand in (operator.input(0), operator.input(1)):
+        if operand.data is not None and operand.size == 1:
+            indices.append(np.full(256, operand.data.item()))
+        else:
+            origin, table = builder.as_function(operand)
+            origins.add(origin)
+            indices.append(table)
+    if len(origins) == 1:
+        builder.look_up(levels[indices[0], indices[1]], origins.pop(), operator.output)
+        return True
     return False
 
 
@@ -126,10 +132,9 @@ def _add_with_residue(
     builder.combine(parts, replace(scale, bias=scale.bias + bias), builder.view(output))
 
 
-@lowers("MUL", rules=(FUSED_ACTIVATION,), maps=slice(2), note=_NOTE)
+@lowers("MUL", rules=(FUSED_ACTIVATION, BROADCASTS), maps=slice(2), note=_NOTE)
 def multiply(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
-    WELL_FORMED.require(np.broadcast_shapes(left.shape, right.shape) == output.shape)
     gain = left.scale * right.scale / output.scale
     scale = output_scale(output, gain, left.zero_point * right.zero_point, activation_of(operator))
     if output.dtype == np.int8:

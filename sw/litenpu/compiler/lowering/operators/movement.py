@@ -6,7 +6,7 @@ import numpy as np
 
 from litenpu.compiler.geometry import axis_of, slice_ranges
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import gather
+from litenpu.compiler.lowering.gather import SHORT_AXES, gather
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import INT8_VALUES, activation_of, saturate, table_scale
 from litenpu.compiler.rules import WELL_FORMED, Rule
@@ -74,13 +74,14 @@ def split_by_shapes(operator: Operator, builder: Builder) -> None:
     _split(operator.input(0), axis, operator.outputs, builder)
 
 
-@lowers("STRIDED_SLICE", "SLICE")
+@lowers("STRIDED_SLICE", "SLICE", rules=(SHORT_AXES,))
 def take_slice(operator: Operator, builder: Builder) -> None:
     ranges = slice_ranges(operator)
     source = builder.array(operator.input(0))
     result = builder.array(operator.output, [len(indices) for indices in ranges])
     if ranges[-1].step != 1:
-        gather(builder, source, {axis: np.array(indices) for axis, indices in enumerate(ranges)}, result)
+        cut = [axis for axis, size in enumerate(source.shape) if ranges[axis] != range(size)]
+        gather(builder, source, result, cut, ranges.__getitem__)
         return
     for axis, indices in enumerate(ranges):
         source = source.take(axis, indices)

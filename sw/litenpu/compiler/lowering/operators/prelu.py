@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from litenpu.compiler.lowering.broadcast import operand_views
+from litenpu.compiler.lowering.broadcast import BROADCASTS, operand_views
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.registry import INT8, lowers
 from litenpu.compiler.lowering.scales import limits, output_scale, unit_scale
@@ -10,13 +10,13 @@ from litenpu.compiler.rules import Rule
 from litenpu.graph import Operator
 
 SMALL_SLOPES = Rule(
-    "its slopes must broadcast to its input",
+    "its slopes must not outnumber its inputs",
     "give it one slope for each channel",
     lambda operator: operator.input(0).shape == operator.output.shape,
 )
 
 
-@lowers("PRELU", types=INT8, rules=(SMALL_SLOPES,), maps=slice(2), note="Four passes.")
+@lowers("PRELU", types=INT8, rules=(BROADCASTS, SMALL_SLOPES), maps=slice(2), note="Four passes.")
 def prelu(operator: Operator, builder: Builder) -> None:
     """The two sides are scaled apart. Each is the output's zero point where the other applies."""
     source, slopes, output = operator.input(0), operator.input(1), operator.output
