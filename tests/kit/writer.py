@@ -45,6 +45,11 @@ def write_tflite(graph):
         subgraphs=[subgraph],
         buffers=buffers,
     )
+    return pack(model)
+
+
+def pack(model):
+    """The file for one of the schema's model objects."""
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

@@ -1,6 +1,7 @@
 """What an operator's options mean for positions: windows, slices and axes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,42 +52,48 @@ def padding(operator: Operator, size: Sequence[int]) -> tuple[Pair, Pair]:
     return sides(0), sides(1)
 
 
+def window_counts(operator: Operator) -> list[int]:
+    """The height and width of a window's output."""
+    size = operator.input(0).shape[1:3]
+    sides = padding(operator, size)
+    return [(size[n] + sum(sides[n]) - span(operator)[n]) // stride(operator)[n] + 1 for n in (0, 1)]
+
+
 def axis_of(value: int, rank: int) -> int:
     """An axis that may count from the end. One out of range raises IndexError."""
     return range(rank)[value]
 
 
-def slice_ranges(operator: Operator) -> list[range]:
-    """The indices that a SLICE or STRIDED_SLICE takes from each axis."""
-    shape = operator.input(0).shape
+def slice_index(operator: Operator) -> tuple[Any, ...]:
+    """The numpy index that does what a SLICE or STRIDED_SLICE does."""
     operands = zip(*(operator.input(n).values.tolist() for n in range(1, len(operator.inputs))), strict=True)
     if operator.kind == "SLICE":
-        slices = [slice(begin, None if size < 0 else begin + size) for begin, size in operands]
-        return [range(size)[part] for size, part in zip(shape, slices, strict=True)]
+        return tuple(slice(begin, None if size < 0 else begin + size) for begin, size in operands)
+    if operator.options.get("offset"):
+        raise ValueError("ends that count from the beginnings are for dynamic shapes")
 
-    def flag(name: str, position: int) -> bool:
-        return bool(operator.options.get(f"{name}_mask", 0) >> position & 1)
+    def item(position: int, begin: int, end: int, step: int) -> Any:
+        def flag(name: str) -> bool:
+            return bool(operator.options.get(f"{name}_mask", 0) >> position & 1)
 
-    slices, ellipsis = [], None
-    for position, (begin, end, step) in enumerate(operands):
-        if flag("ellipsis", position):
-            ellipsis = len(slices)
-        elif flag("new_axis", position):
-            continue
-        elif flag("shrink_axis", position):
-            begin = 0 if flag("begin", position) else begin
-            slices.append(slice(begin, begin + 1 or None))
-        elif operator.options.get("offset"):
-            raise ValueError("ends that count from the beginnings are for dynamic shapes")
-        else:
-            slices.append(
-                slice(
-                    None if flag("begin", position) else begin, None if flag("end", position) else end, step
-                )
-            )
-    ellipsis = len(slices) if ellipsis is None else ellipsis
-    slices[ellipsis:ellipsis] = [slice(None)] * (len(shape) - len(slices))
-    return [range(size)[part] for size, part in zip(shape, slices, strict=True)]
+        if flag("ellipsis") or flag("new_axis"):
+            return ... if flag("ellipsis") else None
+        if flag("shrink_axis"):
+            return 0 if flag("begin") else begin
+        return slice(None if flag("begin") else begin, None if flag("end") else end, step)
+
+    return tuple(item(position, *bounds) for position, bounds in enumerate(operands))
+
+
+def slice_ranges(operator: Operator) -> list[range]:
+    """The indices that such an operator takes from each axis."""
+    shape, items = operator.input(0).shape, [item for item in slice_index(operator) if item is not None]
+    if ... not in items:
+        items.append(...)
+    rest = items.index(...)
+    items[rest : rest + 1] = [slice(None)] * (len(shape) - len(items) + 1)
+    parts = (item if isinstance(item, slice) else slice(item, item + 1 or None) for item in items)
+    return [range(size)[part] for size, part in zip(shape, parts, strict=True)]
 
 
 def nearest(operator: Operator, before: int, after: int) -> Integers:

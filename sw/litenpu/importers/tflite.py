@@ -59,7 +59,7 @@ class _Reader:
             raise ValueError("more operators than bytes")
         check_operator_count(count)
         return Graph(
-            tuple(map(self.tensor, _indices(self.subgraph, "Inputs"))),
+            tuple(map(self.input, _indices(self.subgraph, "Inputs"))),
             tuple(map(self.tensor, _indices(self.subgraph, "Outputs"))),
             tuple(self.operator(self.subgraph.Operators(index)) for index in range(count)),
         )
@@ -76,6 +76,16 @@ class _Reader:
             tuple(map(self.tensor, _indices(table, "Outputs"))),
             _options(table),
         )
+
+    def input(self, index: int) -> Tensor:
+        """An open axis is stored as 1, which is what is wanted of the batch alone."""
+        tensor = self.tensor(index)
+        signature = _indices(self.subgraph.Tensors(index), "ShapeSignature")
+        if (-1, 1) in zip(signature[1:], tensor.shape[1:], strict=False):
+            raise InputError(
+                f"The size of input {tensor.name!r} is open; convert the model with a fixed input shape."
+            )
+        return tensor
 
     def tensor(self, index: int) -> Tensor:
         if index not in self.tensors:

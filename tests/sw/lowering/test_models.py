@@ -1,12 +1,15 @@
 """Real models: every tensor that the lowered network keeps equals TFLite Micro's."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from litenpu.compiler.layers import Elementwise
 from litenpu.compiler.lowering import check, lower, needs_calibration
 from litenpu.errors import InputError
 from litenpu.importers import read_tflite
-from tests.kit.compare import assert_lowering_exact
+from tests.kit.compare import assert_lowering_exact, assert_outputs
 from tests.kit.oracle import sample_inputs
 from tests.kit.shared import shared_model
 
@@ -53,3 +56,10 @@ def test_float_model_imports_and_asks_for_calibration(name):
     assert needs_calibration(graph)
     with pytest.raises(InputError, match="--calibrate"):
         lower(graph)
+
+
+@pytest.mark.parametrize("name", ["segmenter", "sequence", "wide"])
+def test_keras_models_with_an_open_batch(name):
+    path = Path(__file__).with_name("converted") / f"{name}.tflite"
+    with np.load(path.with_suffix(".npz")) as recorded:
+        assert_outputs(read_tflite(path.read_bytes()), [[recorded["input"]]], [[recorded["output"]]])

@@ -1,13 +1,17 @@
 """What converters write around an operator is folded away, and the result stays TFLite Micro's."""
 
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from litenpu.compiler.lowering import check, lower
-from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
+from litenpu.graph import Graph
+from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs, run_graph
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
+from tests.kit.random_graphs import LAYERS, random_graph
+from tests.sw.lowering.test_movement import OTHERS
 
 
 def test_shape_arithmetic_of_an_open_batch():
@@ -23,6 +27,35 @@ def test_shape_arithmetic_of_an_open_batch():
     graph = g.graph(g.dense(g.operator("RESHAPE", (x, flat), g.like(x, (1, 40))), 3))
     assert [verdict.place for verdict in check(graph)] == ["core", *["folded"] * 5, "core"]
     assert_exact(graph)
+
+
+def vague(graph):
+    """The graph as a converter stores it if it cannot tell the input's shape from a RESHAPE onwards."""
+    g = GraphBuilder()
+    stored = {}
+    for source in graph.inputs:
+        shape = g.operator("SHAPE", (source,), g.tensor((len(source.shape),), dtype="int32"))
+        stored[source] = g.operator("RESHAPE", (source, shape), g.like(source, (1,) * len(source.shape)))
+    for operator in graph.operators:
+        inputs = [stored.get(tensor, tensor) for tensor in operator.inputs]
+        known = [t.shape for t in inputs] if operator.kind in ("ADD", "SUB", "MUL", "PRELU") else []
+        for tensor in operator.outputs:
+            stored[tensor] = replace(tensor, shape=np.broadcast_shapes((1,) * len(tensor.shape), *known))
+        g.operator(operator.kind, inputs, tuple(map(stored.get, operator.outputs)), **operator.options)
+    return Graph(graph.inputs, tuple(stored.get(t, t) for t in graph.outputs), tuple(g.operators))
+
+
+def test_shapes_that_the_converter_could_not_tell():
+    graphs = [random_graph(seed, [kind], 1) for seed in range(4) for kind in LAYERS]
+    for movement in OTHERS.values():
+        g = GraphBuilder()
+        graphs.append(g.graph(movement(g, g.input(1, 4, 6, 8))))
+    graphs.append(
+        dilated((1, 9, 8, 2), (2, 3), ((1, 2), (6, 0)), lambda g, x: g.conv(x, 5, 3, padding="VALID"))
+    )
+    for graph in graphs:
+        samples = sample_inputs(graph, count=1)
+        assert_outputs(vague(graph), samples, run_graph(graph, samples))
 
 
 def dilated(shape, block, paddings, layer, pad_apart=False):

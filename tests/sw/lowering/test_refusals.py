@@ -13,7 +13,7 @@ from litenpu.graph import MAX_OPERATORS, Quantisation
 from litenpu.importers import read_tflite
 from tests.kit.compare import assert_exact
 from tests.kit.graphs import GraphBuilder
-from tests.kit.writer import write_tflite
+from tests.kit.writer import pack, schema, write_tflite
 
 
 def changed(g, output, position, **changes):
@@ -132,3 +132,11 @@ def test_stated_limits():
 def test_the_operator_page_is_current():
     page = Path(__file__).parents[3] / "docs" / "operators.md"
     assert page.read_text() == operators_page(), "run: python -m litenpu.compiler.lowering.reference"
+
+
+def test_an_input_of_open_size():
+    g = GraphBuilder()
+    model = schema.ModelT.InitFromPackedBuf(write_tflite(g.graph(g.conv(g.input(1, 1, 1, 3), 2))))
+    model.subgraphs[0].tensors[0].shapeSignature = [-1, -1, -1, 3]
+    with pytest.raises(InputError, match="is open; convert the model with a fixed input shape"):
+        read_tflite(pack(model))

@@ -45,7 +45,7 @@ def window_of(operator: Operator, pad_value: int) -> Window:
     kernel, dilation, span = geometry.kernel(operator), geometry.dilation(operator), geometry.span(operator)
     stride, padding = geometry.stride(operator), geometry.padding(operator, size)
     (top, _), (left, _) = padding
-    counts = [(size[axis] + sum(padding[axis]) - span[axis]) // stride[axis] + 1 for axis in (0, 1)]
+    counts = geometry.window_counts(operator)
     WELL_FORMED.require(min(*kernel, *stride, *dilation) > 0 and min(top, left) >= 0)
     WELL_FORMED.require(len(size) == 2 and operator.output.shape[:-1] == (batch, *counts))
     SPAN.require(all(span[axis] <= MAX_SPAN or dilation[axis] == 1 for axis in (0, 1)))

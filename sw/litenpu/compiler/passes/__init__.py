@@ -29,4 +29,5 @@ def simplify(graph: Graph, *, fuse: bool = True) -> Graph:
                 graph = prune(rewrite(graph))
     except Refusal as error:
         raise InputError(f"An operator of the model is damaged: {error}.") from error
+    validate(graph)
     return graph

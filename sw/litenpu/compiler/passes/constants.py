@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from litenpu.compiler.geometry import slice_ranges
+from litenpu.compiler.geometry import slice_index
+from litenpu.compiler.passes.shapes import output_shapes
 from litenpu.graph import Graph, Operator, Tensor
 
 Fold = Callable[[Operator, list[NDArray[Any]]], ArrayLike]
@@ -15,7 +16,7 @@ _MAX_SHAPE_VALUES = 256
 
 _REARRANGEMENTS: dict[str, Fold] = {
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lambda _, values: values[0]),
-    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), lambda op, values: values[0][np.ix_(*slice_ranges(op))]),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), lambda op, values: values[0][slice_index(op)]),
     "TRANSPOSE": lambda _, values: values[0].transpose(values[1]),
 }
 _SHAPE_ARITHMETIC: dict[str, Fold] = {
@@ -34,17 +35,23 @@ SHAPE_KINDS = ("SHAPE", *_SHAPE_ARITHMETIC, *_REARRANGEMENTS)
 
 
 def fold_constants(graph: Graph) -> Graph:
-    """Replace the results of such operators by constants."""
+    """Replace the results of such operators by constants, and correct the shapes that follow from them."""
     known: dict[Tensor, Tensor] = {}
     kept = []
-    for original in graph.operators:
-        operator = replace(original, inputs=tuple(t and known.get(t, t) for t in original.inputs))
+    for stored in graph.operators:
+        operator = replace(stored, inputs=tuple(t and known.get(t, t) for t in stored.inputs))
+        if operator.inputs != stored.inputs:
+            for tensor, shape in zip(stored.outputs, output_shapes(operator, stored), strict=True):
+                if shape != tensor.shape:
+                    known[tensor] = replace(tensor, shape=shape)
+            operator = replace(operator, outputs=tuple(known.get(t, t) for t in stored.outputs))
         value = _value(operator)
         if value is None:
             kept.append(operator)
         else:
             result = operator.output
-            known[result] = replace(result, data=np.asarray(value).astype(result.dtype).reshape(result.shape))
+            data = np.asarray(value).astype(result.dtype).reshape(result.shape)
+            known[stored.output] = replace(result, data=data)
     return Graph(graph.inputs, tuple(known.get(tensor, tensor) for tensor in graph.outputs), tuple(kept))
 
 

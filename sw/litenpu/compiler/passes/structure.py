@@ -21,7 +21,7 @@ def validate(graph: Graph) -> None:
     computed = {tensor for tensor in sources if tensor.data is None or not tensor.size}
     if len(computed) < len(sources) or any(t.data is None and t not in computed for t in graph.outputs):
         raise InputError("The model is damaged, as a tensor has two sources or none; convert it again.")
-    if not graph.inputs or not graph.outputs or not all(t.size for t in (*graph.inputs, *graph.outputs)):
+    if not graph.inputs or not graph.outputs or min(t.size for t in (*graph.inputs, *graph.outputs)) < 1:
         raise InputError("The model's inputs or outputs are empty; convert it with a fixed input shape.")
 
 
