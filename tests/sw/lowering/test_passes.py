@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from litenpu.compiler.lowering import check, lower
+from litenpu.compiler.passes import settle_shapes
 from litenpu.graph import Graph
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs, run_graph
 from tests.kit.graphs import GraphBuilder
@@ -55,6 +56,7 @@ def test_shapes_that_the_converter_could_not_tell():
     )
     for graph in graphs:
         samples = sample_inputs(graph, count=1)
+        assert [t.shape for t in settle_shapes(vague(graph)).outputs] == [t.shape for t in graph.outputs]
         assert_outputs(vague(graph), samples, run_graph(graph, samples))
 
 

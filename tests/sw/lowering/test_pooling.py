@@ -14,9 +14,9 @@ from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import sample_inputs
 
 
-def assert_divides(sums, divisor):
+def assert_divides(sums, divisor, itemsize=1):
     expected = np.sign(sums) * ((np.abs(sums) + divisor // 2) // divisor)
-    assert np.array_equal(scaled(sums, division_scale(divisor, (-32768, 32768))), expected), divisor
+    assert np.array_equal(scaled(sums, division_scale(divisor, itemsize, (-32768, 32768))), expected), divisor
 
 
 def test_the_reciprocal_divides_every_int8_sum_of_a_window():
@@ -27,18 +27,16 @@ def test_the_reciprocal_divides_every_int8_sum_of_a_window():
 @pytest.mark.parametrize("itemsize", [1, 2])
 def test_the_reciprocal_divides_up_to_the_limit(itemsize):
     """Both sides rise in steps and drift apart in proportion, so the outermost steps are the test."""
-    limit, top = MAX_DIVISOR[itemsize], 1 << 8 * itemsize - 1
-    for divisor in (
-        *range(1, 1100),
-        *range(limit // 2 - 200, limit // 2 + 200),
-        *range(limit - 1500, limit + 1),
-    ):
-        edges = np.add.outer(np.array([0, top - 1]) * divisor + divisor // 2, [-1, 0, 1]).ravel()
-        assert_divides(np.concatenate([edges, -edges]), divisor)
+    top, rng = 1 << 8 * itemsize - 1, np.random.default_rng(0)
+    for limit in MAX_DIVISOR[itemsize]:
+        divisors = np.arange(limit, 0, -2)
+        for divisor in map(int, (*divisors[:300], *divisors[-300:], *rng.choice(divisors, 1000))):
+            edges = np.add.outer(np.array([0, top - 1]) * divisor + divisor // 2, [-1, 0, 1]).ravel()
+            assert_divides(np.concatenate([edges, -edges]), divisor, itemsize)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize("size", [(25, 5), (70, 90), (1, 3000), (1500, 1)], ids=str)
+@pytest.mark.parametrize("size", [(25, 5), (250, 254), (1, 3000), (1500, 1)], ids=str)
 def test_global_pools(size, dtype):
     g = GraphBuilder(0, dtype)
     x = g.input(1, *size, 3)

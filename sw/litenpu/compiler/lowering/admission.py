@@ -88,9 +88,6 @@ def admit(operator: Operator, floats: Rule) -> Support:
                 Rule(f"it runs on {allowed}, not {tensor.dtype}", f"quantise the model to {support.types[0]}")
             )
     WELL_FORMED.require(len({tensor.dtype for tensor in typed}) == 1)
-    floats.require(
-        floats is NO_FLOAT or all(tensor.data is None for tensor in maps) or operator.kind != "DEQUANTIZE"
-    )
     QUANTISED.require(all(is_quantised(tensor) for tensor in typed if tensor.dtype.itemsize <= 2))
     CONSTANT_PARAMETERS.require(all(tensor.data is not None for tensor in parameters))
     for rule in support.rules:

@@ -32,7 +32,8 @@ result. Pools and data movement pass values on unscaled, as in TFLite.
 
 ## Folded patterns
 
-- Shape arithmetic, as an open batch dimension leaves it, is computed for a batch of 1: {shape_kinds}.
+- An open batch dimension is taken as 1. The shape arithmetic that it leaves is computed by the compiler:
+  {shape_kinds}.
 - `SPACE_TO_BATCH_ND` and `BATCH_TO_SPACE_ND` around a 1-D or 2-D convolution become its dilation.
 
 ## Limits of single operators

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from litenpu.compiler.passes.constants import fold_constants
+from litenpu.compiler.passes.constants import fold_constants, settle_shapes
 from litenpu.compiler.passes.dilation import restore_dilation
 from litenpu.compiler.passes.negation import find_min_pools, quantise_negations
 from litenpu.compiler.passes.padding import fold_padding
@@ -11,7 +11,7 @@ from litenpu.compiler.rules import Refusal, well_formed
 from litenpu.errors import InputError
 from litenpu.graph import Graph
 
-__all__ = ["simplify"]
+__all__ = ["settle_shapes", "simplify"]
 
 
 def simplify(graph: Graph, *, fuse: bool = True) -> Graph:

@@ -36,6 +36,29 @@ SHAPE_KINDS = ("SHAPE", *_SHAPE_ARITHMETIC, *_REARRANGEMENTS)
 
 def fold_constants(graph: Graph) -> Graph:
     """Replace the results of such operators by constants, and correct the shapes that follow from them."""
+    known, kept = _propagate(graph)
+    return Graph(graph.inputs, tuple(known.get(tensor, tensor) for tensor in graph.outputs), tuple(kept))
+
+
+def settle_shapes(graph: Graph) -> Graph:
+    """Correct those shapes, but keep every operator. The graph must be one that `simplify` accepts."""
+    known, _ = _propagate(graph)
+    new = {
+        old: replace(old, shape=tensor.shape) for old, tensor in known.items() if old.shape != tensor.shape
+    }
+    operators = (
+        replace(
+            op,
+            inputs=tuple(t and new.get(t, t) for t in op.inputs),
+            outputs=tuple(new.get(t, t) for t in op.outputs),
+        )
+        for op in graph.operators
+    )
+    return Graph(graph.inputs, tuple(new.get(t, t) for t in graph.outputs), tuple(operators))
+
+
+def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
+    """What is learnt of each tensor, and the operators that are left to run."""
     known: dict[Tensor, Tensor] = {}
     kept = []
     for stored in graph.operators:
@@ -52,7 +75,7 @@ def fold_constants(graph: Graph) -> Graph:
             result = operator.output
             data = np.asarray(value).astype(result.dtype).reshape(result.shape)
             known[stored.output] = replace(result, data=data)
-    return Graph(graph.inputs, tuple(known.get(tensor, tensor) for tensor in graph.outputs), tuple(kept))
+    return known, kept
 
 
 def _value(operator: Operator) -> ArrayLike | None:

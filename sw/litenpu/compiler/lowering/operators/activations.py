@@ -21,15 +21,10 @@ from litenpu.compiler.rules import WELL_FORMED, Rule
 from litenpu.formats.commands import Rounding
 from litenpu.graph import Operator
 
-_ANY_OUTPUT = "TFLite Micro ignores an output scale other than the converter's; the result then is LiteRT's."
 
-
-@lowers(
-    "RELU",
-    "RELU6",
-    "RELU_N1_TO_1",
-    departure="TFLite Micro's RELU6 ignores an output scale unlike its input's; the result then is LiteRT's.",
-)
+@lowers("RELU")
+@lowers("RELU6", departure="TFLite Micro ignores an output scale unlike the input's; the result is LiteRT's.")
+@lowers("RELU_N1_TO_1", departure="TFLite Micro lacks it; the result is LiteRT's.")
 def relu(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     gain = source.scale / output.scale
@@ -65,7 +60,12 @@ def leaky_relu(operator: Operator, builder: Builder) -> None:
     builder.combine([(half, 1) for half in halves], unit_scale((low, high)), builder.view(output))
 
 
-@lowers("TANH", "LOGISTIC", types=INT8, departure=_ANY_OUTPUT)
+@lowers(
+    "TANH",
+    "LOGISTIC",
+    types=INT8,
+    departure="TFLite Micro heeds only the converter's output scale; others round the real result.",
+)
 def sigmoid(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     values = INT8_VALUES - source.zero_point
@@ -92,7 +92,12 @@ def hard_swish(operator: Operator, builder: Builder) -> None:
     builder.look_up(saturate(levels + output.zero_point, output), source, output)
 
 
-@lowers("NEG", types=INT8, note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.")
+@lowers(
+    "NEG",
+    types=INT8,
+    note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.",
+    departure="TFLite Micro has it in float alone; the real result is rounded.",
+)
 def negate(operator: Operator, builder: Builder) -> None:
     source = operator.input(0)
     builder.look_up(

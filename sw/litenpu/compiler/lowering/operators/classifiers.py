@@ -76,7 +76,7 @@ def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = 
     rules=(PROBABILITIES, FEW_CLASSES),
     converts=True,
     place="cpu",
-    departure="Where more than 511 classes share the top score, TFLite Micro aborts; here all round to 0.",
+    departure="TFLite Micro aborts if no int8 class gets more than 1/512; all then round to 0.",
 )
 def softmax(operator: Operator, builder: Builder) -> None:
     _emit_softmax(operator, builder, StepKind.SOFTMAX)
@@ -160,7 +160,7 @@ def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point
     rules=(LAST_AXIS,),
     converts=True,
     place="cpu",
-    departure="TFLite Micro refuses int16 inputs and int64 outputs; the result is LiteRT's.",
+    departure="TFLite Micro refuses int16 inputs and int64 outputs; the first largest value still wins.",
 )
 def arg_max(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output

@@ -33,12 +33,12 @@ def _with_axis(part: Tensor, whole: Tensor, axis: int) -> tuple[int, ...]:
 
 @lowers(
     "CONCATENATION",
-    "PACK",
     rules=(NO_ACTIVATION, ONE_SCALE),
     maps=slice(None),
     note="A producer with no other reader writes straight into the result.",
-    departure="TFLite Micro refuses inputs with unequal scales; they are rescaled as LiteRT does for uint8.",
+    departure="TFLite Micro refuses inputs with unequal scales; they are rescaled in single precision.",
 )
+@lowers("PACK", maps=slice(None))
 def concatenate(operator: Operator, builder: Builder) -> None:
     output, sources = operator.output, [operator.input(n) for n in range(len(operator.inputs))]
     axis = axis_of(operator.options.get("axis", 0), len(output.shape))
@@ -88,7 +88,8 @@ def take_slice(operator: Operator, builder: Builder) -> None:
     builder.copy(source, result)
 
 
-@lowers("PAD", "PADV2", note="A PAD of height and width is folded into the window that reads it.")
+@lowers("PADV2")
+@lowers("PAD", note="A PAD of height and width is folded into the window that reads it.")
 def pad(operator: Operator, builder: Builder) -> None:
     source, filler = operator.input(0), operator.optional(2)
     WELL_FORMED.require(filler is None or filler.dtype == source.dtype)

@@ -24,10 +24,12 @@ from litenpu.compiler.rules import WELL_FORMED, Rule
 from litenpu.formats.commands import Pool, Rounding
 from litenpu.graph import Operator
 
-MAX_DIVISOR = {1: 1 << 22, 2: (1 << 15) - 1}
+MAX_DIVISOR = {1: (1 << 22, 1 << 22), 2: (65_534, 46_339)}
+"""For each element size, the largest even and the largest odd count that `division_scale` is exact for."""
 EXACT_DIVISION = Rule(
-    f"an average must be of at most {MAX_DIVISOR[1]:,} int8 or {MAX_DIVISOR[2]:,} int16 values",
-    "use MEAN",
+    f"an average must be of at most {MAX_DIVISOR[1][0]:,} int8 values, "
+    f"or {MAX_DIVISOR[2][0]:,} int16 values and {MAX_DIVISOR[2][1]:,} if their count is odd",
+    "average in two steps",
 )
 ADJACENT_AXES = Rule("the axes that it reduces must be neighbours", "reduce them in two steps")
 SAME_SCALE = Rule(
@@ -35,14 +37,18 @@ SAME_SCALE = Rule(
 )
 
 
-def division_scale(divisor: int, bounds: tuple[int, int]) -> Scale:
-    """Equals TFLite's division, which rounds halves away from zero, up to `MAX_DIVISOR`.
+def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scale:
+    """Equals TFLite's division, which rounds halves away from zero.
 
-    An even divisor has ties, so its reciprocal is taken a little high; every other quotient is at least
-    1 / divisor from a tie. An odd one has no ties but half that margin, and takes the nearest reciprocal.
+    An odd divisor has no ties, and takes the nearest reciprocal. An even one takes the next higher, which
+    tips its ties outwards. Where that would reach the next sum too, TWICE's nudge tips the lower one instead.
     """
+    EXACT_DIVISION.require(divisor <= MAX_DIVISOR[itemsize][divisor % 2])
     shift = 30 + (divisor - 1).bit_length()
     multiplier = ((1 << shift) + (divisor // 2 if divisor % 2 else divisor)) // divisor
+    largest_sum = -limits(itemsize)[0] * divisor
+    if divisor % 2 == 0 and largest_sum * (multiplier * divisor - (1 << shift)) > 1 << shift:
+        return make_scale(0, multiplier - 1, shift, Rounding.TWICE, bounds)
     return make_scale(0, multiplier, shift, Rounding.ONCE, bounds)
 
 
@@ -77,8 +83,7 @@ def average_pool(operator: Operator, builder: Builder) -> None:
             [(*maps, whole)] if "pad_value" in operator.options else _regions(*maps, whole)
         ):
             count = math.prod(window.kernel)
-            EXACT_DIVISION.require(count <= MAX_DIVISOR[image.itemsize])
-            scale = division_scale(count, bounds)
+            scale = division_scale(count, image.itemsize, bounds)
             builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE, count))
 
 
