@@ -17,11 +17,9 @@ from litenpu import archive
 from litenpu.errors import InputError
 from litenpu.formats.commands import Region
 from litenpu.formats.config import Config
-from litenpu.formats.image import HEADER, MAGIC, VERSION
+from litenpu.formats.image import CRC_START, HEADER, MAGIC, VERSION, StepKind
+from litenpu.formats.program import read_steps, region_sizes
 from litenpu.graph import Graph, Operator, Quantisation, Tensor
-
-CRC_START = next(position for field, position in HEADER.positions() if field.name == "fingerprint") // 8
-"""The first byte that the header's CRC covers."""
 
 
 @dataclass(frozen=True)
@@ -170,17 +168,27 @@ class Image:
                 raise ValueError("its CRC is wrong")
             host = archive.load(data[header.size :], _CLASSES)
             image = archive.build(cls, {**host, "device": data[: header.size], "version": header.version})
-            image._check_ports()
+            image._check()
         except ValueError as error:
             raise InputError(f"The image is damaged ({error}); copy it or compile it again.") from None
         return image
 
-    def _check_ports(self) -> None:
+    def _check(self) -> None:
+        """Raise ValueError unless the ports agree with the graph, and everything lies in its region."""
         header = HEADER.unpack(self.device)
-        for ports, size in ((self.inputs, header.input_bytes), (self.outputs, header.output_bytes)):
-            for port in ports:
-                if min(port.shape, default=1) < 1 or not 0 <= port.offset <= size - port.size:
-                    raise ValueError(f"{port.name!r} lies outside its region")
+        sizes = region_sizes(header)
+        for ports, tensors in ((self.inputs, self.graph.inputs), (self.outputs, self.graph.outputs)):
+            owns = (port.outer or port for port in ports)
+            if [(own.shape, own.dtype) for own in owns] != [(t.shape, t.dtype) for t in tensors]:
+                raise ValueError("its ports are not those of its model")
+        spans = [(port.region, port.offset, port.size) for port in (*self.inputs, *self.outputs)]
+        for step in read_steps(self.device) if self.version == VERSION else ():
+            spans.append((Region.IMAGE, step.offset, step.size))
+            if StepKind(step.kind) > StepKind.CORE:
+                spans.append((step.source_region, step.source, step.source_bytes))
+                spans.append((step.destination_region, step.destination, step.destination_bytes))
+        if not all(0 <= offset <= offset + size <= sizes.get(region, -1) for region, offset, size in spans):
+            raise ValueError("a port or a step lies outside its region")
 
 
 _CLASSES = (Config, Port, Place, Layer, Allocation, Graph, Operator, Tensor, Quantisation, Region)

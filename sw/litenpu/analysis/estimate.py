@@ -9,27 +9,47 @@ from litenpu.compiler import retarget, timing
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import COMPUTE, LOAD, SEGMENT, Opcode, Target
 from litenpu.formats.image import StepKind
+from litenpu.formats.kernels import KERNEL
 from litenpu.formats.program import read_commands, read_steps
 from litenpu.image import Image
+
+JOB_CYCLES = 330
+"""System cycles that the firmware spends on an inference, apart from its steps."""
+
+PROGRAM_CYCLES = 130
+"""System cycles in which the firmware starts a program and checks its end."""
+
+CPU_SLOWDOWN = {16: 1.0, 128: 1.2}
+"""By the DRAM port's width. The CPU waits longer for DDR3 than for the SDR of these figures."""
+
+KERNEL_CYCLES = {
+    (StepKind.SOFTMAX, 1): (1400, 780, 134),
+    (StepKind.SOFTMAX, 2): (1200, 300, 394),
+    (StepKind.LOG_SOFTMAX, 1): (1200, 2340, 338),
+    (StepKind.LOG_SOFTMAX, 2): (1200, 2340, 600),
+    (StepKind.ARG_MAX, 1): (900, 67, 28),
+    (StepKind.ARG_MAX, 2): (900, 67, 34),
+}
+"""System cycles of a CPU kernel by element size: once, for each row, and for each element of typical data."""
 
 
 def estimate(image: Image, board: Board) -> Figures:
     """What `profile` would measure on `board`, for which `image` must have been compiled."""
     records: list[Mapping[str, int]] = []
     setup = core = 0.0
-    firmware = float(timing.JOB_CYCLES)
+    firmware = float(JOB_CYCLES)
     counts = [0] * board.config.segment_entries
     for step in read_steps(image.device):
         if step.kind not in (StepKind.SETUP, StepKind.CORE):
-            firmware += timing.kernel_cycles(step.kind, step.source_bytes, step.destination_bytes)
+            firmware += _kernel_cycles(image.device, step)
             continue
         cycles, traced = _program(image.device, step, counts, board)
         if step.kind == StepKind.SETUP:
-            setup += cycles + timing.PROGRAM_CYCLES * board.array_mhz / board.system_mhz
+            setup += cycles + PROGRAM_CYCLES * board.array_mhz / board.system_mhz
         else:
-            core, firmware = core + cycles, firmware + timing.PROGRAM_CYCLES
+            core, firmware = core + cycles, firmware + PROGRAM_CYCLES
             records += traced
-    firmware *= board.array_mhz / board.system_mhz
+    firmware *= CPU_SLOWDOWN[board.port_bits] * board.array_mhz / board.system_mhz
     warm = core + firmware
     return Figures(image, board, by_layer(image, records), round(firmware), round(warm), round(warm + setup))
 
@@ -43,11 +63,18 @@ def best_array(board: Board, image: Image | None = None) -> Board:
     return min(largest, key=lambda each: estimate(retarget(image, each), each).warm)
 
 
+def _kernel_cycles(image: bytes, step: SimpleNamespace) -> int:
+    kernel = KERNEL.unpack(image, step.offset)
+    once, per_row, per_element = KERNEL_CYCLES[step.kind, kernel.input_bytes]
+    elements: int = step.source_bytes // kernel.input_bytes
+    return once + per_row * int(elements // kernel.depth) + per_element * elements
+
+
 def _program(
     image: bytes, step: SimpleNamespace, counts: list[int], board: Board
 ) -> tuple[float, list[dict[str, int]]]:
     """A program's cycles and its trace. `counts` follows the steps of each entry in the segment memory."""
-    timeline = timing.Timeline(board)
+    timeline = timing.Timeline(board, step.size)
     totals = {"steps": 0, "output_wait": 0, "read_bytes": 0, "write_bytes": 0}
     records, busy = [], 0.0
     for command in read_commands(image[step.offset : step.offset + step.size]):

@@ -13,7 +13,7 @@ NUMBER_COLUMNS = 5
 
 @dataclass(frozen=True)
 class LayerFigures:
-    """What `COUNTERS` gained while a layer ran. `read_bytes` includes what was fetched ahead for later ones."""
+    """What `COUNTERS` gained while a layer ran. `read_bytes` includes what was fetched for later ones."""
 
     layer: Layer
     cycles: int
@@ -119,7 +119,7 @@ def by_layer(image: Image, records: Sequence[Mapping[str, int]]) -> tuple[LayerF
     figures, count, step = [], 0, None
     for layer in image.layers:
         if layer.computes:
-            before = records[count - 1] if layer.step == step else {}
+            before: Mapping[str, int] = records[count - 1] if layer.step == step else {}
             count, step = count + layer.computes, layer.step
             gains = {
                 name: (total - before.get(name, 0)) % (1 << 32) for name, total in records[count - 1].items()

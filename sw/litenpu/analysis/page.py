@@ -58,7 +58,7 @@ def _table(head: str, rows: Iterator[str]) -> str:
 
 
 def _label(y: float, name: str) -> str:
-    return svg.text(LEFT - 8, y, name if len(name) <= 30 else name[:29] + "…", "end")
+    return svg.text(LEFT - 8, y, name if len(name) <= 26 else name[:25] + "…", "end")
 
 
 def _ruler(total: int, step: float, bottom: float, unit: str, divisor: int = 1) -> Iterator[str]:

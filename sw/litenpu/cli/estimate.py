@@ -26,7 +26,7 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
     """
     figures = None if model is None else estimate(model.prepare().compile(board), board)
     used, chip = resources(board), CHIPS[board.name]
-    array, best = _size(board), _size(best_array(board, figures and figures.image))
+    array, best = _size(board), _size(best_array(board, figures.image if figures else None))
     if as_json:
         core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
         sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}

@@ -1,6 +1,7 @@
 """From an integer graph to an image for one core."""
 
 from litenpu.compiler.lowering import lower
+from litenpu.compiler.passes import settle_shapes
 from litenpu.compiler.schedule.build import compile_network
 from litenpu.formats.boards import Board
 from litenpu.formats.image import VERSION
@@ -16,7 +17,8 @@ def compile_graph(graph: Graph, board: Board, *, fuse: bool = True, spare_rows: 
     Without `fuse`, every intermediate result is left in DRAM. `spare_rows` sets how many rows a line buffer
     has beyond the kernel's height, which the compiler otherwise chooses.
     """
-    return compile_network(lower(graph, fuse=fuse), graph, board, fuse=fuse, spare_rows=spare_rows)
+    network = lower(graph, fuse=fuse)
+    return compile_network(network, settle_shapes(graph), board, fuse=fuse, spare_rows=spare_rows)
 
 
 def retarget(image: Image, board: Board) -> Image:

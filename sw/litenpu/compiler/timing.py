@@ -20,16 +20,17 @@ WRITE_DRAIN = 20
 
 DRAM_LATENCY = 40
 
-JOB_CYCLES = 500
-"""System cycles that the firmware spends on an inference, apart from its steps."""
+PORT_TURN = 256
+"""System cycles for which reads may keep the DRAM port while writes wait."""
 
-PROGRAM_CYCLES = 200
-"""System cycles in which the firmware starts a program and checks its end."""
+PROGRAM_AHEAD = 512
+"""Bytes of a program that the core fetches ahead, and so before its first load."""
 
+ROW_CYCLES = 4
+"""Fewest cycles that a LOAD spends on a row."""
 
-def kernel_cycles(kind: int, source_bytes: int, destination_bytes: int) -> float:
-    """System cycles of a CPU kernel."""
-    return 500 + 200 * source_bytes
+RING_ROW_GAP = 2
+"""Idle cycles before each row of sums that reads a ring."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,8 @@ def transfer(load: Mapping[str, int], board: Board) -> Transfer:
     size = round(
         rows * WORD_BYTES * _words(load["address"], load["length"], load["pitch"] if rows > 1 else 0)
     )
-    return Transfer(
-        size, size / bandwidth(board), rows, load["ring_rows"] if load["target"] == Target.RING else 0
-    )
+    cycles = max(size / bandwidth(board), rows * ROW_CYCLES)
+    return Transfer(size, cycles, rows, load["ring_rows"] if load["target"] == Target.RING else 0)
 
 
 def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work:
@@ -89,6 +89,7 @@ def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work
         count * _group_cycles(command, length, width, board.config)
         for length, count in Counter(lengths[:-1]).items()
     )
+    row_cycles += RING_ROW_GAP if command["ring_bytes"] else 0
     write_bytes, write_words = 0, 0.0
     if command["to_dram"] and not command["hold"]:
         itemsize = 1 + command["wide_output"]
@@ -121,20 +122,24 @@ def _group_cycles(command: Mapping[str, int], steps: int, columns: int, config: 
 class Timeline:
     """Takes a program's commands in order. `ends` holds the cycle at which each COMPUTE finishes.
 
-    A COMPUTE shares DRAM with the loads that follow it, so its end is settled only when something waits for it.
+    A COMPUTE shares DRAM with the loads after it, so its end is settled only when something waits for it.
     """
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, program_bytes: int | None = None) -> None:
+        """Without `program_bytes`, the commands are taken to lie in the middle of a long program."""
         self.ends: list[float] = []
         self._rate = bandwidth(board)
-        self._now = 0.0
+        self._turn = PORT_TURN * board.array_mhz / board.system_mhz
+        ahead = min(program_bytes or 0, PROGRAM_AHEAD)
+        self._unfetched = math.inf if program_bytes is None else program_bytes - ahead
+        self._now = ahead / self._rate
         self._queue: deque[float] = deque()
         self._fetching = 0.0
         self._running: Work | None = None
         self._ring: Transfer | None = None
 
     def load(self, transfer: Transfer, barrier: bool = False) -> None:
-        self._fetching += LOAD.size / self._rate
+        self._fetch(LOAD.size)
         if barrier or transfer.ring_rows:
             self._settle()
         if transfer.ring_rows:
@@ -143,7 +148,7 @@ class Timeline:
             self._queue.append(transfer.cycles + (0 if self._queue else DRAM_LATENCY))
 
     def compute(self, work: Work, wait: int = 0) -> None:
-        self._fetching += COMPUTE.size / self._rate
+        self._fetch(COMPUTE.size)
         self._settle()
         while len(self._queue) > (0 if self._ring else wait):
             self._now += self._queue.popleft()
@@ -154,6 +159,10 @@ class Timeline:
         self._settle()
         return self._now + sum(self._queue)
 
+    def _fetch(self, size: int) -> None:
+        self._fetching += max(0, min(size, self._unfetched)) / self._rate
+        self._unfetched -= size
+
     def _settle(self) -> None:
         work, fetching = self._running, self._fetching
         self._running, self._fetching = None, 0.0
@@ -162,16 +171,15 @@ class Timeline:
             return
         traffic = fetching + work.write_cycles
         if self._ring:
-            duration = _ring_cycles(work, self._ring)
-            last_row = work.cycles / work.rows
             traffic += self._ring.cycles
-            duration = max(
-                duration, traffic + DRAM_LATENCY + max(0.0, last_row - work.write_cycles / work.rows)
-            )
-            idle = min(duration - traffic, last_row)
+            last_row = work.cycles / work.rows
+            exposed = DRAM_LATENCY + max(0.0, last_row - work.write_cycles / work.rows)
+            duration = max(_ring_cycles(work, self._ring), traffic + exposed)
+            idle = min(duration - traffic, last_row)  # The ring holds up the loads behind it.
             self._ring = None
         else:
-            duration = max(work.cycles, traffic + min(sum(self._queue), work.write_cycles))
+            turns = work.write_cycles + self._turn if work.write_bytes else 0.0
+            duration = max(work.cycles, traffic + min(sum(self._queue), turns))
             idle = duration - traffic
         self._now += duration
         self.ends.append(self._now)

@@ -59,7 +59,7 @@ class Walk:
 
     def addresses(self, rows: slice) -> NDArray[np.int64]:
         """The map address of each step."""
-        return (self._bases[rows, :, None, :] + self.columns) % self.config.map_bytes
+        return np.asarray((self._bases[rows, :, None, :] + self.columns) % self.config.map_bytes)
 
     def padding(self, rows: slice) -> NDArray[np.bool_]:
         """Which elements are padding."""

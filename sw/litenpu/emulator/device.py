@@ -9,7 +9,7 @@ from litenpu.errors import DeviceError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import Region
 from litenpu.formats.image import HEADER, StepKind
-from litenpu.formats.program import read_steps
+from litenpu.formats.program import read_steps, region_sizes
 
 
 class Emulator:
@@ -39,10 +39,10 @@ class Emulator:
             elif stop is not None and index == stop[0] and stop[1] < step.size:
                 self._core.run(job.regions, step.offset, stop[1])
             elif step.kind == StepKind.CORE or not warm:
-                self._core.run(job.regions, step.offset, step.size)
                 program = job.regions[Region.IMAGE][step.offset : step.offset + step.size]
-                if (zlib.crc32(program), self._core.data_crc) != (step.command_crc, step.data_crc):
-                    raise DeviceError(f"Step {index} of the image fails its CRC; compile the model again.")
+                _check_crc(zlib.crc32(program), step.command_crc)
+                self._core.run(job.regions, step.offset, step.size)
+                _check_crc(self._core.data_crc, step.data_crc)
         self._resident = handle
         return Reply(bytes(job.regions[Region.OUTPUT]), None, warm)
 
@@ -56,27 +56,30 @@ class Emulator:
         self._jobs.clear()
 
 
+def _check_crc(actual: int, expected: int) -> None:
+    if actual != expected:
+        raise DeviceError("A step of the image fails its CRC; compile the model again.")
+
+
 class _Job:
     """A loaded image with its regions."""
 
     def __init__(self, image: bytes, board: Board) -> None:
-        header = HEADER.unpack(image)
-        sizes = {
-            Region.SCRATCH: header.scratch_bytes,
-            Region.INPUT: header.input_bytes,
-            Region.OUTPUT: header.output_bytes,
-        }
-        if len(image) + sum(sizes.values()) > board.dram_bytes:
+        sizes = region_sizes(HEADER.unpack(image))
+        if sum(sizes.values()) > board.dram_bytes:
             raise DeviceError(f"The model does not fit the DRAM of {board.name}; choose a larger board.")
-        try:
-            self.steps = read_steps(image)
-        except ValueError:
-            raise DeviceError("The image's steps are damaged; compile the model again.") from None
-        self.regions = {Region.IMAGE: bytearray(image)} | {key: bytearray(n) for key, n in sizes.items()}
+        self.steps = read_steps(image)
+        self.regions = {region: bytearray(size) for region, size in sizes.items()}
+        self.regions[Region.IMAGE][:] = image
 
     def run_kernel(self, index: int) -> None:
         step = self.steps[index]
         parameters = self.regions[Region.IMAGE][step.offset : step.offset + step.size]
         source = self.regions[step.source_region][step.source : step.source + step.source_bytes]
-        result = kernels.run_kernel(StepKind(step.kind), bytes(parameters), bytes(source))
+        try:
+            result = kernels.run_kernel(StepKind(step.kind), bytes(parameters), bytes(source))
+        except (ValueError, TypeError, LookupError, ArithmeticError):
+            result = b""
+        if len(result) != step.destination_bytes:
+            raise DeviceError(f"Step {index} of the image has wrong parameters; compile the model again.")
         self.regions[step.destination_region][step.destination : step.destination + len(result)] = result

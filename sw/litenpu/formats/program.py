@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from litenpu.formats.commands import COMMANDS, OPCODE, Opcode
+from litenpu.formats.commands import COMMANDS, OPCODE, Opcode, Region
 from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.image import HEADER, STEP
+
+
+def region_sizes(header: SimpleNamespace) -> dict[Region, int]:
+    return {
+        Region.IMAGE: header.size,
+        Region.SCRATCH: header.scratch_bytes,
+        Region.INPUT: header.input_bytes,
+        Region.OUTPUT: header.output_bytes,
+    }
 
 
 def read_steps(image: bytes) -> list[SimpleNamespace]:

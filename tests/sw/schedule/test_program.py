@@ -58,7 +58,11 @@ def test_scratch_is_used_again():
 
 
 def test_each_layer_can_be_read_where_the_image_says():
-    network = chain(12, (8, 9, 32))
+    sketch = Sketch()
+    view = sketch.input(8, 8, 32)
+    for channels in (16, 16, 80, 80, 16, 80, 16, 80, 16):
+        view = sketch.convolution(view, channels)
+    network = sketch.network(view)
     image, device = compiled(network, CROWDED), checked_emulator(CROWDED)
     handle, inputs = device.load(image.device), random_inputs(image)
     expected = Evaluation(network, inputs).memory

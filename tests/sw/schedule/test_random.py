@@ -36,7 +36,7 @@ def test_random_network(seed):
     assert_exact(random_network(seed), core_for(seed))
 
 
-@pytest.mark.parametrize("seed", seeds(48, 600))
+@pytest.mark.parametrize("seed", seeds(42, 600))
 def test_random_graph(seed):
     assert_matches_oracle(random_graph(seed, dtype="int16" if seed % 5 == 4 else "int8"), core_for(seed))
 

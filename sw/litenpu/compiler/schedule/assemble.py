@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
 from litenpu.compiler.layers import CpuKernel
-from litenpu.compiler.schedule.placement import Placement, align
+from litenpu.compiler.schedule.placement import Placement
 from litenpu.compiler.schedule.program import Refill, Schedule, Tenancy
 from litenpu.compiler.schedule.task import Task
 from litenpu.formats.commands import COMPUTE, LOAD, Opcode, Region, Target
 from litenpu.formats.config import Config
-from litenpu.formats.image import HEADER, MAGIC, PORT, STEP, VERSION, StepKind
+from litenpu.formats.image import CRC_START, HEADER, MAGIC, PORT, STEP, VERSION, StepKind, aligned
 from litenpu.formats.program import dma_spans
-from litenpu.image import CRC_START, Port
+from litenpu.image import Port
 
 
 class Assembler:
@@ -97,14 +97,14 @@ class Assembler:
     def _store(self, data: bytes) -> int:
         if data not in self._offsets:
             self._offsets[data] = len(self._image)
-            self._image += data.ljust(align(len(data)), b"\0")
+            self._image += data.ljust(aligned(len(data)), b"\0")
         return self._offsets[data]
 
     def _refill(self, target: Target, data: bytes, address: int, barrier: bool) -> None:
         source = {
             "region": Region.IMAGE,
             "address": self._store(data),
-            "length": align(len(data)),
+            "length": aligned(len(data)),
             "pitch": 0,
         }
         self._load({**source, "target": target, "checked": 1, "rows": 1, "destination": address}, barrier)

@@ -8,11 +8,11 @@ from litenpu.compiler.schedule import operation as ops
 from litenpu.compiler.schedule.operation import Y
 from litenpu.compiler.schedule.prepare import Stage
 from litenpu.formats.commands import Region
-from litenpu.formats.config import WORD_BYTES, Config
-from litenpu.formats.image import HEADER
+from litenpu.formats.config import Config
+from litenpu.formats.image import HEADER, aligned
 
 ALIGNMENT = 16
-"""Buffers start on the widest piece that the writer moves at once."""
+"""Buffers start on a whole group of results, so that a wide DRAM port takes one in one word."""
 
 LONGEST_STAY = 64
 """A map that more stages pass by goes to DRAM, which also keeps planning linear."""
@@ -38,7 +38,7 @@ class Placement:
     """The size of each region. For IMAGE, that is the header and the constant buffers."""
 
 
-def align(size: int, unit: int = WORD_BYTES) -> int:
+def align(size: int, unit: int) -> int:
     return size + -size % unit
 
 
@@ -55,8 +55,8 @@ def place(network: Network, stages: Sequence[Stage], config: Config, keep_all: b
     def append(region: Region, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
             if buffer not in locations:
-                locations[buffer] = Location(region, sizes[region])
-                sizes[region] += align(buffer.size)
+                start = align(sizes[region], ALIGNMENT)
+                locations[buffer], sizes[region] = Location(region, start), start + aligned(buffer.size)
 
     append(Region.INPUT, _buffers(network.inputs))
     append(Region.OUTPUT, _buffers(network.outputs))

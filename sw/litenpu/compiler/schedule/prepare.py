@@ -87,7 +87,7 @@ def _convolution(layer: Convolution) -> Stage:
 
 
 def _elementwise(layer: Elementwise) -> list[Operation]:
-    """The core walks all operands in step, so those with another layout are first copied into the dense one."""
+    """The core walks all operands in step, so if their layouts differ they are first made dense."""
     output = ops.tidy(layer.output)
     views = [ops.tidy(view) for view in layer.inputs]
     shape = (output.height, output.width)

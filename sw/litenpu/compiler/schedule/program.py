@@ -1,4 +1,4 @@
-"""Orders the loads around the computes: what stays on chip, where the rest goes, and how early it is fetched."""
+"""Orders loads around computes: what stays on chip, where the rest goes, and how early it is fetched."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from litenpu.compiler import timing
 from litenpu.compiler.layers import Buffer
 from litenpu.compiler.schedule.placement import align
-from litenpu.compiler.schedule.task import Fetch, Task
+from litenpu.compiler.schedule.task import Fetch, Task, overlap
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import CONSTANT, LOAD_QUEUE, SEGMENT, TABLE_BYTES, Target
 from litenpu.formats.config import WORD_BYTES, Config
@@ -151,7 +151,7 @@ def _tenancy(memory: Memory, uses: Mapping[int, bytes], staying: Sequence[bytes]
             cursor = cursor if cursor + size <= memory.size else floor
             span = range(cursor, cursor + size)
             cursor = span.stop
-            for other in [other for other, (held, _) in present.items() if _overlap(held, span)]:
+            for other in [other for other, (held, _) in present.items() if overlap(held, span)]:
                 evicted = max(evicted, present.pop(other)[1])
             cost = timing.Transfer(size, size / timing.bandwidth(board), 1, 0)
             refills[index] = Refill(memory.target, data, span.start, evicted, cost)
@@ -160,19 +160,15 @@ def _tenancy(memory: Memory, uses: Mapping[int, bytes], staying: Sequence[bytes]
     return Tenancy(memory, resident, addresses, refills)
 
 
-def _overlap(one: range, other: range) -> bool:
-    return one.start < other.stop and other.start < one.stop
-
-
 def _map_hazards(tasks: Sequence[Task]) -> list[list[int]]:
     """For each fetch of each task, the last task that writes its source or touches its destination."""
     writers: dict[Buffer, int] = {}
-    hazards = []
+    hazards: list[list[int]] = []
     for index, task in enumerate(tasks):
         recent = range(max(0, index - LOOK_BACK), index)
         hazards.append([])
         for fetch in task.fetches:
-            users = [i for i in recent if any(_overlap(fetch.span, span) for span in tasks[i].spans)]
+            users = [i for i in recent if tasks[i].touches(fetch.span)]
             hazards[-1].append(max(recent.start - 1, writers.get(fetch.buffer, -1), *users))
         writers[task.output] = index
     return hazards

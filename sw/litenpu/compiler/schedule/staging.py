@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from litenpu.compiler import timing
@@ -64,6 +64,15 @@ class Site:
         return Fetch(view.buffer, fields, timing.transfer(fields, self.board), span)
 
 
+Stager = Callable[[Operation, Site, int, bool], Iterator[Staged]]
+"""Also takes the most results in a row, and whether to keep the whole input on chip for later passes."""
+
+
+def even_size(total: int, largest: int) -> int:
+    """The size of parts that are as few as with `largest`, but about equal."""
+    return -(-total // -(-total // largest))
+
+
 def _largest(limit: int, fits: Callable[[int], bool]) -> int:
     """The largest count up to `limit` that fits."""
     if fits(limit):
@@ -87,21 +96,21 @@ def _row_bytes(operation: Operation, results: int, pitch: int) -> int:
 
 def _tiles(operation: Operation, height: int, width: int) -> Iterator[Operation]:
     """Tiles of about equal size, none larger than asked for or than a command can count."""
-    sizes = []
-    for axis, size in ((Y, height), (X, width)):
+
+    def size(axis: int, wanted: int) -> int:
         total = ops.length(operation.output, axis)
-        size = _largest(
-            min(size, total), lambda n, axis=axis: n == 1 or operation.reach(axis, n) <= LONGEST_SIDE
-        )
-        sizes.append((total, -(-total // -(-total // size))))
-    (rows, height), (columns, width) = sizes
+        most = _largest(min(wanted, total), lambda n: n == 1 or operation.reach(axis, n) <= LONGEST_SIDE)
+        return even_size(total, most)
+
+    rows, columns = operation.output.height, operation.output.width
+    height, width = size(Y, height), size(X, width)
     for left in range(0, columns, width):
         strip = ops.positions(operation, X, left, min(left + width, columns))
         for top in range(0, rows, height):
             yield ops.positions(strip, Y, top, min(top + height, rows))
 
 
-def in_place(operation: Operation, site: Site, widest: int) -> Iterator[Staged]:
+def in_place(operation: Operation, site: Site, widest: int, whole: bool) -> Iterator[Staged]:
     """All inputs are in the map memory already."""
     row_pitch = max((view.row_pitch for view in operation.streams), default=0)
     for tile in _tiles(operation, operation.output.height, widest):
@@ -111,10 +120,7 @@ def in_place(operation: Operation, site: Site, widest: int) -> Iterator[Staged]:
 
 
 def through_ring(operation: Operation, site: Site, widest: int, whole: bool) -> Iterator[Staged]:
-    """The one input streams through a ring, in strips if its rows are too wide.
-
-    With `whole`, the ring takes every row if it can, so that later passes find them there.
-    """
+    """The one input streams through a ring, in strips if its rows are too wide."""
     view, room = operation.inputs[0], len(site.workspace)
     span, stride = operation.span(Y), operation.window.stride[Y]
     spare = stride if site.spare_rows is None else site.spare_rows
@@ -139,20 +145,21 @@ def through_ring(operation: Operation, site: Site, widest: int, whole: bool) -> 
             yield Staged(tile, [start], length, [fetch.span], [fetch], rows)
 
 
-def again(staged: Staged) -> Staged | None:
-    """The same tile for a later pass, if all its input is still on chip."""
-    if staged.ring_rows and staged.ring_rows < staged.tile.inputs[0].height:
+def kept(tiles: Sequence[Staged]) -> list[Staged] | None:
+    """The same tiles for a later pass, if all their input is still on chip."""
+    if len(tiles) > 1 and any(staged.fetches for staged in tiles):
         return None
-    return replace(staged, fetches=(), ring_rows=0)
+    if any(0 < staged.ring_rows < view.height for staged in tiles for view in staged.tile.inputs):
+        return None
+    return [replace(staged, fetches=(), ring_rows=0) for staged in tiles]
 
 
-def in_tiles(operation: Operation, site: Site, widest: int, pitch: int, whole: bool) -> Iterator[Staged]:
-    """Inputs in DRAM are loaded a tile at a time, with `pitch` between pixels, while the last tile computes."""
+def in_tiles(pitch: int, operation: Operation, site: Site, widest: int, whole: bool) -> Iterator[Staged]:
+    """Inputs in DRAM come a tile at a time, with `pitch` between pixels, while the last tile computes."""
     local_pitch = next((view.row_pitch for view in operation.streams if not site.remote(view)), None)
     moving = sum(map(site.remote, operation.streams))
-    fixed = sum(
-        ops.pixel_bytes(operation.inputs[i]) for i in operation.broadcast if site.remote(operation.inputs[i])
-    )
+    broadcast = [operation.inputs[index] for index in operation.broadcast]
+    fixed = sum(ops.pixel_bytes(view) for view in broadcast if site.remote(view))
 
     def size(height: int, width: int) -> int:
         length = _row_bytes(operation, width, pitch)

@@ -16,12 +16,24 @@ from litenpu.formats.boards import Board
 from litenpu.formats.commands import COMPUTE, CONSTANT, SEGMENT, TABLE_BYTES, Target, pack_constant
 from litenpu.formats.config import WORD_BYTES, Config
 
+MAX_TASKS = 100_000
+"""Most COMPUTE commands in one image."""
+
 _BLANK = dict.fromkeys((field.name for field in COMPUTE.fields), 0)
 _RANGES = {field.name: field.range for field in COMPUTE.fields}
 
 
 class Unfit(Exception):
     """An operation, cut in this way, exceeds a memory or a command's field."""
+
+
+def overlap(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
+def check_count(tasks: int) -> None:
+    if tasks > MAX_TASKS:
+        raise Unfit
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +79,9 @@ class Task:
     """The map memory that it reads or writes."""
     output: Buffer
     cost: timing.Work
+
+    def touches(self, span: range) -> bool:
+        return any(overlap(span, own) for own in self.spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +155,7 @@ def _constants(operation: Operation, recipe: Recipe, channels: range, uniform: b
         columns = np.stack(np.broadcast_arrays(bias, scale.multiplier, scale.shift), axis=1)
         group, column = np.divmod(np.arange(count), padded)
         order = np.minimum(channels.start + group * recipe.width + column, len(columns) - 1)
-        return b"".join(pack_constant(*row, scale.rounding) for row in columns[order].tolist())
+        return b"".join(pack_constant(b, m, s, scale.rounding) for b, m, s in columns[order].tolist())
 
     return Blob(count * CONSTANT.size, make)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.layers import View
+from litenpu.compiler.layers import View, Window
 from litenpu.compiler.schedule import operation as ops
 from litenpu.compiler.schedule.operation import Operation, X, Y
 from litenpu.formats.config import Config
@@ -65,7 +65,7 @@ def _flattened(operation: Operation, config: Config) -> Iterator[list[Operation]
     views, output = (*operation.inputs, operation.output), operation.output
     pointwise = operation.weights is None and not operation.pool.mode and not operation.broadcast
     same_shape = all((view.height, view.width) == (output.height, output.width) for view in views)
-    if not (pointwise and same_shape and operation.window == replace(operation.window, **_POINT)):
+    if not (pointwise and same_shape and operation.window == Window(pad_value=operation.window.pad_value)):
         return
     if len(operation.scale.bias) > 1 or not all(map(ops.is_dense, views)):
         return
@@ -82,9 +82,6 @@ def _flattened(operation: Operation, config: Config) -> Iterator[list[Operation]
     yield [part(*shape) for shape in ((0, rows, row), (rows * row, 1, rest)) if min(shape[1:])]
     if rows and rest:
         yield [part(0, 1, rows * row + rest)]
-
-
-_POINT = {"kernel": (1, 1), "stride": (1, 1), "padding": (0, 0)}
 
 
 def _dense_forms(

@@ -1,0 +1,179 @@
+"""Writes the pages on commands and images from the layouts: `python -m litenpu.compiler.reference docs`."""
+
+import inspect
+import sys
+from enum import IntEnum
+from pathlib import Path
+
+from litenpu import archive
+from litenpu.formats import commands, config, image, kernels
+from litenpu.formats.layout import Layout
+
+_NOTE = "<!-- Generated: python -m litenpu.compiler.reference docs -->"
+
+_COMMANDS = """\
+# Commands
+
+{note}
+
+{introduction}
+
+Fields are packed from bit 0 upwards, in little-endian bytes. [The compiler](compiler.md) writes the programs,
+and [an image](image-format.md) holds them.
+
+## LOAD
+
+{load}
+
+## COMPUTE
+
+{compute}
+
+## Segment
+
+One entry of the segment memory: a run of steps within a sum.
+
+{segment}
+
+## Constant
+
+One channel's scale. Lane i of entry e is loaded at byte `(e * lanes + i) * {constant_size}`.
+
+{constant}
+
+## Table
+
+A table takes {table_bytes} bytes as loaded. The low half of each DMA word holds four entries.
+
+## Counters
+
+The running totals of one program. With a TRACE region, one record is appended after each COMPUTE.
+
+{counters}
+
+## Enumerations
+
+{enumerations}
+"""
+
+_IMAGE = """\
+# The image format
+
+{note}
+
+A `.lnpu` file, from `litenpu compile`, has two parts. The first goes to the device as it is. The second stays
+on the host, and holds names, shapes and the integer model. This page describes version {version}.
+
+| the file is | LiteNPU |
+|---|---|
+| for this core and of this version | runs it |
+| for another core, or of an older version | compiles it again from the model that it carries |
+| of a newer version, or fails either CRC | refuses it |
+
+## The device's part
+
+Offsets count from the header's first byte, and everything is aligned to {word} bytes. Between the header and
+the steps lie the programs of [commands](commands.md), the data that they load, and the kernels' parameters.
+Commands hold offsets into regions, so an image runs wherever it is put.
+
+### Header
+
+Every version keeps the first four fields.
+
+{header}
+
+### Step
+
+The firmware runs the steps in order.
+
+{step}
+
+{kinds}
+
+### Port
+
+{port}
+
+### Kernel parameters
+
+{kernel}
+
+### Configuration
+
+The fingerprint is the CRC-32 of these bytes.
+
+{config}
+
+## The host's part
+
+It starts at the header's `size`, with this prefix.
+
+{prefix}
+
+The JSON text is `[objects, root]`. Each object is `[class name, fields]`, for one of a fixed set of plain
+data classes, and `root` has the fields of `litenpu.image.Image`. Nothing is unpickled or imported by name.
+
+| value | written as |
+|---|---|
+| an earlier object | `{{"object": index}}` |
+| an array | `{{"array": [type, shape, offset]}}`, with its bytes at that offset after the text |
+| an element type | `{{"dtype": "int8"}}` |
+| a mapping | `{{"mapping": {{...}}}}` |
+| a tuple | a list |
+"""
+
+
+def _prose(text: str) -> str:
+    """Markdown would take a power's two stars for bold type."""
+    return inspect.cleandoc(text).replace("**", "^")
+
+
+def _layout(layout: Layout) -> str:
+    rows = (
+        f"| `{field.name}` | {position} | {field.bits}{', signed' * field.signed} | {_prose(field.doc)} |"
+        for field, position in layout.positions()
+    )
+    return "\n".join(
+        [f"{layout.size} bytes.\n", "| field | first bit | bits | meaning |", "|---|---|---|---|", *rows]
+    )
+
+
+def _enumeration(kind: type[IntEnum]) -> str:
+    values = ", ".join(f"{member.value} `{member.name}`" for member in kind)
+    return f"**{kind.__name__}**: {values}.\n{_prose(kind.__doc__ or '')}".strip()
+
+
+def pages() -> dict[str, str]:
+    """The text of each page, by its file's name."""
+    enumerations = ("Opcode", "Region", "Target", "Operand", "Rounding", "Pool", "Fault")
+    command_layouts = (
+        commands.LOAD,
+        commands.COMPUTE,
+        commands.SEGMENT,
+        commands.CONSTANT,
+        commands.COUNTERS,
+    )
+    image_layouts = (image.HEADER, image.STEP, image.PORT, kernels.KERNEL, config.CONFIG)
+    return {
+        "commands.md": _COMMANDS.format(
+            note=_NOTE,
+            introduction=inspect.getdoc(commands),
+            constant_size=commands.CONSTANT.size,
+            table_bytes=commands.TABLE_BYTES,
+            enumerations="\n\n".join(_enumeration(getattr(commands, name)) for name in enumerations),
+            **{layout.name: _layout(layout) for layout in command_layouts},
+        ),
+        "image-format.md": _IMAGE.format(
+            note=_NOTE,
+            version=image.VERSION,
+            word=config.WORD_BYTES,
+            kinds=_enumeration(image.StepKind),
+            prefix=_layout(archive.PREFIX),
+            **{layout.name: _layout(layout) for layout in image_layouts},
+        ),
+    }
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        Path(sys.argv[1], name).write_text(text)

@@ -1,0 +1,86 @@
+"""Cycle counts on the simulated SoC: each meets its target, has not grown, and is what `estimate` says."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from litenpu.analysis.estimate import estimate
+from litenpu.analysis.profile import noise, profile
+from litenpu.compiler import compile_graph
+from litenpu.compiler.layers import Window
+from litenpu.models import read_model
+from litenpu.session import Session
+from tests.kit.shared import shared_model
+from tests.sw.schedule.networks import Sketch, compiled
+
+ORIGINAL_LENET = Path(__file__).parents[3] / "examples" / "lenet5" / "original_int8.tflite"
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def assert_guarded(device, image, measured, target):
+    handle = device.load(image.device)
+    cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
+    assert cycles <= target
+    assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
+    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=500)
+
+
+@pytest.mark.parametrize(
+    ("board", "name", "measured", "target"),
+    [
+        ("ulx3s", "kws_ref_model", 28_766, 36_000),
+        ("ulx3s", "pretrainedResnet_quant", 68_007, 75_000),
+        ("ulx3s", "vww_96_int8", 89_962, 110_000),
+        ("ulx3s", "ad01_int8", 13_788, 50_000),
+        ("ulx3s", "str_ww_ref_model", 11_742, 14_000),
+        ("ulx3s", "lenet5_int8", 6_684, 12_000),
+        slow("ecpix5", "yolov3_layer1_int8", 1_700_000, 1_700_000),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 5_000_000, 5_000_000),
+    ],
+)
+def test_warm_cycles(simulators, board, name, measured, target):
+    graph = read_model(shared_model(f"{name}.tflite")).graph
+    with closing(simulators(board).connect()) as device:
+        assert_guarded(device, compile_graph(graph, device.board), measured, target)
+
+
+@pytest.mark.full
+def test_the_original_lenet_on_four_macs(simulators):
+    with closing(simulators("ulx3s", "2x2").connect()) as device:
+        assert_guarded(
+            device, compile_graph(read_model(ORIGINAL_LENET).graph, device.board), 120_000, 120_000
+        )
+
+
+def convolution(shape, outputs, kernel):
+    sketch = Sketch()
+    window = Window((kernel, kernel), padding=(kernel // 2, kernel // 2))
+    return sketch.network(sketch.convolution(sketch.input(*shape), outputs, window))
+
+
+@pytest.mark.full
+def test_a_large_convolution_keeps_the_macs_busy(simulators):
+    with closing(simulators("ecpix5").connect()) as device:
+        figures = profile(Session.load(device, compiled(convolution((56, 56, 32), 64, 3), device.board)))
+    busy = 56 * 56 * 64 * 9 * 32 / (256 * figures.warm)
+    print(f"\n{figures.warm:,} cycles warm and {figures.cold:,} cold, with the MACs {busy:.1%} busy")
+    assert busy >= 0.92
+
+
+@pytest.mark.parametrize("kernel", [3, slow(5), slow(7)])
+def test_the_line_buffer_saves_traffic_and_a_spare_row_saves_time(simulator, kernel):
+    network = convolution((32, 32, 16), 8, kernel)
+    with closing(simulator.connect()) as device:
+        images = [compiled(network, device.board, spare_rows=rows) for rows in (0, 1, 2)]
+        layers = [profile(Session.load(device, image)).layers[0] for image in images]
+        estimates = [estimate(image, device.board).layers[0].cycles for image in images]
+    every_window, cycles = 32 * 32 * 16 * kernel**2, [layer.cycles for layer in layers]
+    print(f"\n{kernel}x{kernel}: {layers[1].read_bytes:,} bytes read, not {every_window:,}; cycles {cycles}")
+    assert all(32 * 32 * 16 <= layer.read_bytes <= 1.01 * 32 * 32 * 16 for layer in layers)
+    assert layers[1].read_bytes <= 0.4 * every_window
+    assert cycles[2] - 200 <= cycles[1] < 0.9 * cycles[0]
+    assert estimates == pytest.approx(cycles, rel=0.1)

@@ -1,0 +1,165 @@
+"""The `.lnpu` file: what it keeps, how it moves to another core, and what damage does to it."""
+
+import json
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from litenpu import archive
+from litenpu.compiler import compile_graph, reference, retarget
+from litenpu.emulator import Emulator
+from litenpu.errors import InputError, LiteNPUError
+from litenpu.formats.boards import BOARDS
+from litenpu.formats.commands import Region
+from litenpu.formats.image import CRC_START, HEADER, VERSION
+from litenpu.graph import Quantisation
+from litenpu.image import Image, Port
+from tests.kit.graphs import GraphBuilder
+from tests.kit.oracle import Oracle, sample_inputs
+
+ULX3S, SMALL = BOARDS["ulx3s"], BOARDS["ulx3s-25f"]
+VERSION_1 = Path(__file__).with_name("version1.lnpu")
+
+
+def small_graph():
+    g = GraphBuilder(1)
+    maps = g.max_pool(g.conv(g.input(1, 6, 6, 3), 4, kernel=3, padding="VALID"), 2)
+    logits = g.dense(g.reshape(g.unary("TANH", maps), 1, 16), 5)
+    return g.graph(g.softmax(logits), logits)
+
+
+@pytest.fixture(scope="module")
+def image():
+    return compile_graph(small_graph(), ULX3S)
+
+
+def run(image, board, inputs):
+    emulator = Emulator(board)
+    return image.unpack_outputs(emulator.run(emulator.load(image.device), image.pack_inputs(inputs)).output)
+
+
+def assert_runs_its_own_model(image, board):
+    oracle = Oracle(image.graph)
+    for inputs in sample_inputs(image.graph):
+        for actual, expected in zip(run(image, board, inputs), oracle.run(inputs), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def with_header(data, **changes):
+    fields = vars(HEADER.unpack(data)) | changes
+    data = HEADER.pack(**fields) + data[HEADER.size :]
+    return HEADER.pack(**fields | {"crc": zlib.crc32(data[CRC_START : fields["size"]])}) + data[HEADER.size :]
+
+
+def test_a_file_keeps_everything(image):
+    data = image.to_bytes()
+    loaded = Image.from_bytes(data)
+    assert (loaded.device, loaded.inputs, loaded.layers) == (image.device, image.inputs, image.layers)
+    assert loaded.to_bytes() == data
+    assert compile_graph(loaded.graph, ULX3S).device == image.device
+
+
+def test_an_image_for_this_core_is_left_alone(image):
+    assert retarget(image, BOARDS["ecpix5"]) is image
+
+
+def test_an_image_for_another_core_is_compiled_again(image):
+    moved = retarget(Image.from_bytes(image.to_bytes()), SMALL)
+    assert moved.config == SMALL.config
+    assert_runs_its_own_model(moved, SMALL)
+
+
+def test_an_image_of_an_older_format_is_compiled_again(image, monkeypatch):
+    data = image.to_bytes()
+    for module in ("image", "compiler", "compiler.schedule.assemble"):
+        monkeypatch.setattr(f"litenpu.{module}.VERSION", VERSION + 1)
+    assert HEADER.unpack(retarget(Image.from_bytes(data), ULX3S).device).version == VERSION + 1
+
+
+@pytest.mark.parametrize("board", [ULX3S, SMALL], ids=lambda board: board.name)
+def test_a_version_1_file_still_runs(board):
+    image = Image.from_bytes(VERSION_1.read_bytes())
+    assert image.version == 1
+    assert_runs_its_own_model(retarget(image, board), board)
+
+
+def test_a_newer_format_is_refused(image):
+    with pytest.raises(InputError, match=f"has format {VERSION + 1} .* upgrade LiteNPU"):
+        Image.from_bytes(with_header(image.to_bytes(), version=VERSION + 1))
+
+
+def test_a_cut_or_a_flipped_bit_anywhere_is_refused(image):
+    data, rng = image.to_bytes(), np.random.default_rng(0)
+    for at in [*range(HEADER.size), *rng.integers(len(data), size=300), len(data) - 1]:
+        flipped = data[:at] + bytes([data[at] ^ 1 << rng.integers(8)]) + data[at + 1 :]
+        for damaged in (data[:at], flipped):
+            with pytest.raises(InputError):
+                Image.from_bytes(damaged)
+
+
+def leaves(tree):
+    """Each (container, key) in a JSON value."""
+    keys = tree if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list) else ()
+    for key in keys:
+        yield tree, key
+        yield from leaves(tree[key])
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.full)])
+def test_nonsense_under_a_right_crc_gives_a_sentence_or_a_run(image, count):
+    host = image.to_bytes()[len(image.device) :]
+    end = archive.PREFIX.size + archive.PREFIX.unpack(host).text_bytes
+    rng, outcomes = np.random.default_rng(0), set()
+    values = [
+        None,
+        -1,
+        0,
+        3,
+        1 << 40,
+        0.5,
+        "x",
+        [],
+        [1],
+        {},
+        {"object": 0},
+        {"object": 9},
+        {"dtype": "int16"},
+    ]
+    for _ in range(count):
+        tree, device = json.loads(host[archive.PREFIX.size : end]), bytearray(image.device)
+        if rng.random() < 0.7:
+            places = list(leaves(tree))
+            container, key = places[rng.integers(len(places))]
+            container[key] = values[rng.integers(len(values))]
+        else:
+            device[rng.choice([*range(20, HEADER.size), *range(-400, 0)])] = rng.integers(256)
+        text = json.dumps(tree).encode()
+        prefix = archive.PREFIX.pack(crc=zlib.crc32(text + host[end:]), text_bytes=len(text))
+        try:
+            loaded = Image.from_bytes(with_header(bytes(device)) + prefix + text + host[end:])
+            for board in (ULX3S, SMALL):
+                run(retarget(loaded, board), board, sample_inputs(image.graph, count=1)[0])
+            outcomes.add("ran")
+        except LiteNPUError:
+            outcomes.add("refused")
+    assert outcomes == {"ran", "refused"}
+
+
+def test_floats_are_quantised_with_halves_away_from_zero():
+    port = Port("x", (6,), np.dtype("int8"), Quantisation((0.5,), (3,)), Region.INPUT, 0)
+    values = np.array([0.25, -0.25, 1.25, 1e30, -np.inf, 0.2])
+    assert port.quantise(values).tolist() == [4, 2, 6, 127, -128, 3]
+
+
+def test_an_input_of_another_type_or_size_is_refused(image):
+    for array in (np.zeros((1, 6, 6, 3), np.int16), np.zeros(5, np.int8)):
+        with pytest.raises(InputError, match=r"give int8 or float of shape \(1, 6, 6, 3\)"):
+            image.pack_inputs([array])
+
+
+@pytest.mark.parametrize("name", reference.pages())
+def test_the_reference_pages_are_current(name):
+    page = Path(__file__).parents[2] / "docs" / name
+    assert page.read_text() == reference.pages()[name], "run python -m litenpu.compiler.reference docs"
