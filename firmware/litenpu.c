@@ -13,13 +13,16 @@ static const struct lnpu_step *steps_of(const struct lnpu_model *model)
     return (const void *)(model->image + model->header.steps);
 }
 
-static void recover(void)
+/* Notes why the core stopped, and resets it. */
+static void recover(struct lnpu_model *model)
 {
+    model->fault = core_fault(npu_status_read());
+    model->command = npu_fault_command_read();
     resident = NULL;
     core_reset();
 }
 
-int lnpu_crc(const struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc)
+int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc)
 {
     *crc = 0;
     int status = core_check_buffer(data, bytes);
@@ -39,11 +42,11 @@ int lnpu_crc(const struct lnpu_model *model, const void *data, uint32_t bytes, u
     status = core_run(0, sizeof(struct lnpu_load));
     *crc = npu_data_crc_read();
     if (status != LNPU_OK)
-        recover();
+        recover(model);
     return status;
 }
 
-static int check_whole_image(const struct lnpu_model *model)
+static int check_whole_image(struct lnpu_model *model)
 {
     const uint32_t start = offsetof(struct lnpu_header, fingerprint);
     uint32_t crc;
@@ -52,7 +55,7 @@ static int check_whole_image(const struct lnpu_model *model)
 }
 
 /* Sums the CRCs of what the core never fetches: the steps and the kernels' parameters. */
-static int crc_of_cpu_parts(const struct lnpu_model *model, uint32_t *sum)
+static int crc_of_cpu_parts(struct lnpu_model *model, uint32_t *sum)
 {
     const struct lnpu_step *step = steps_of(model), *end = step + model->header.step_count;
     int status = lnpu_crc(model, step, (uintptr_t)end - (uintptr_t)step, sum);
@@ -72,7 +75,7 @@ int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes,
               uint32_t work_bytes)
 {
     model->image = NULL;
-    recover();
+    recover(model);
     core_flush_caches();
 
     int status = core_check_buffer(image, image_bytes);
@@ -93,7 +96,7 @@ int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes,
     return status;
 }
 
-int lnpu_verify(const struct lnpu_model *model)
+int lnpu_verify(struct lnpu_model *model)
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
@@ -180,8 +183,7 @@ static int check_debug(const struct lnpu_model *model, const struct lnpu_debug *
     return debug->trace_bytes ? core_check_buffer(debug->trace, debug->trace_bytes) : LNPU_OK;
 }
 
-static int check_run(const struct lnpu_model *model, const void *input, void *output,
-                     const struct lnpu_debug *debug)
+static int check_run(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug)
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
@@ -209,9 +211,10 @@ int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, co
     resident = debug->last_step == LNPU_ALL_STEPS ? model : NULL;
     if (status == LNPU_OK)
         return status;
-    model->fault = core_fault(npu_status_read());
-    model->command = npu_fault_command_read();
-    recover();
+    recover(model);
+    if (model->fault == LNPU_FAULT_WATCHDOG)
+        return status;
+    /* Damage to a program looks like any fault. */
     return check_whole_image(model) == LNPU_CORRUPT_IMAGE ? LNPU_CORRUPT_IMAGE : status;
 }
 

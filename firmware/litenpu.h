@@ -48,13 +48,13 @@ int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, co
 
 /* A run checks what the core fetches. This checks the rest of what a run reads from the image, for a SoC in
  * which something else may have written to it since lnpu_open. */
-int lnpu_verify(const struct lnpu_model *model);
+int lnpu_verify(struct lnpu_model *model);
 
 /* Where input or output `index` lies in its buffer and how it is quantised, or NULL past the last one. */
 const struct lnpu_port *lnpu_input(const struct lnpu_model *model, uint32_t index);
 const struct lnpu_port *lnpu_output(const struct lnpu_model *model, uint32_t index);
 
 /* Has the core compute the CRC-32 of a buffer. */
-int lnpu_crc(const struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc);
+int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc);
 
 #endif

@@ -80,9 +80,8 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     int status = lnpu_verify(model);
     if (status == LNPU_OK)
         status = lnpu_run_debug(model, input, output, &debug);
-    reply->value = status == LNPU_OK ? model->cycles : model->command;
-    reply->detail = status == LNPU_OK ? model->warm : model->fault;
-    reply->step = model->step;
+    reply->value = model->cycles;
+    reply->detail = model->warm;
 
     /* The input is checked last, which also shows that nobody wrote to it during the run. */
     if (status == LNPU_OK)
@@ -92,9 +91,8 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     return status == LNPU_OK ? lnpu_crc(model, output, output_bytes, &reply->data_crc) : status;
 }
 
-static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
+static int dispatch(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
 {
-    struct slot *slot = slot_find(job->image);
     bool is_open = slot && slot->model.image;
     switch (job->kind) {
     case LNPU_JOB_RESERVE:
@@ -109,6 +107,20 @@ static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
     default:
         return LNPU_BAD_JOB;
     }
+}
+
+static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
+{
+    struct slot *slot = slot_find(job->image);
+    if (slot)
+        slot->model.step = 0;
+    int status = dispatch(slot, job, reply);
+    if (slot && status == LNPU_CORE_FAULT) {
+        reply->value = slot->model.command;
+        reply->detail = slot->model.fault;
+        reply->step = slot->model.step;
+    }
+    return status;
 }
 
 static void take_job(union job *job)

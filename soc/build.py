@@ -20,7 +20,7 @@ from litenpu.soc.targets import TARGETS
 _log = logging.getLogger(__name__)
 
 DEFAULT_SEED = 1
-SYNTHESIS = "synth_ecp5"
+SYNTHESIS = "synth_ecp5 -nowidelut"
 PLACEMENT: tuple[str, ...] = ()
 
 _RESOURCES = {

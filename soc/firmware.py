@@ -17,6 +17,9 @@ from litenpu.soc.integration import SoC
 SOURCES = (Path(litenpu.__file__).parent / "firmware").resolve()
 TOOLS = ("meson", "ninja", "riscv64-unknown-elf-gcc")
 
+ROM_STEP_WORDS = 1024
+"""The ROM shrinks to its contents in such steps, so that a small change of them leaves the routing alone."""
+
 _CROSS_FILE = """\
 [binaries]
 c = 'riscv64-unknown-elf-gcc'
@@ -90,4 +93,5 @@ def add_firmware(soc: SoC, folder: str | Path, program: Sequence[str | Path] = (
     if (soc.cpu.family, soc.cpu.data_width) != ("riscv", 32):
         raise ValueError(f"The firmware is built for 32-bit RISC-V CPUs, which {soc.cpu.name} is not.")
     write_headers(soc, folder)
-    soc.init_rom("rom", compile_firmware(Path(folder), [Path(path) for path in program]))
+    words = compile_firmware(Path(folder), [Path(path) for path in program])
+    soc.init_rom("rom", words + [0] * (-len(words) % ROM_STEP_WORDS))

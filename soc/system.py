@@ -7,6 +7,7 @@ from liteeth.frontend.etherbone import LiteEthEtherbone
 from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTBone
 from litex.soc.interconnect import stream
+from migen import If
 
 from litenpu.soc.integration import SoC
 
@@ -50,4 +51,7 @@ def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
         phy, MAC_ADDRESS, ip_address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, rx_cdc_depth=512
     )
     soc.etherbone = LiteEthEtherbone(soc.ethcore.udp, UDP_PORT, buffer_depth=256)
+    # LiteX's PacketFIFO counts a packet again in each cycle that its last word waits for room, and locks up.
+    fifo = soc.etherbone.record.receiver.fifo
+    fifo.comb += If(~fifo.payload_fifo.sink.ready, fifo.param_fifo.sink.valid.eq(0))
     soc.bus.add_master("etherbone", soc.etherbone.wishbone.bus)

@@ -38,13 +38,19 @@ void *memset(void *destination, int value, size_t bytes)
 }
 
 #ifdef CSR_UART_BASE
+#define CONSOLE_POLLS (CONFIG_CLOCK_FREQUENCY / 1000)
+
+/* A console that nobody reads is waited for once, and then loses characters until it has room again. */
 static void put_character(char character)
 {
+    static bool unread;
     if (character == '\n')
         put_character('\r');
-    while (uart_txfull_read())
+    for (uint32_t polls = unread ? 0 : CONSOLE_POLLS; polls && uart_txfull_read(); polls--)
         continue;
-    uart_rxtx_write(character);
+    unread = uart_txfull_read();
+    if (!unread)
+        uart_rxtx_write(character);
 }
 
 static void put_number(uint32_t value, uint32_t base)

@@ -4,6 +4,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -151,7 +152,17 @@ class Simulator:
         """A client that restarts this simulator's server if the link hangs."""
         return RemoteDevice(LOOPBACK, self.port, restart_server=self.restart_server)
 
-    def console(self) -> str:
-        """All that the program has printed so far."""
-        self._console.seek(0)
-        return self._console.read().decode(errors="replace").replace("\r\n", "\n")
+    def console(self, until: str = "", seconds: float = 600) -> str:
+        """All that the program has printed, once there is a whole line with `until` in it."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self._console.seek(0)
+            text = self._console.read().decode(errors="replace").replace("\r\n", "\n")
+            if until in text[: text.rfind("\n") + 1]:
+                return text
+            self.check()
+            if time.monotonic() > deadline:
+                raise DeviceError(
+                    f"The program did not print {until!r} in {seconds} s, only {text[-200:]!r}."
+                )
+            time.sleep(0.05)

@@ -42,6 +42,9 @@ HEADER = Layout(
     ),
 )
 
+CRC_START = next(position for field, position in HEADER.positions() if field.name == "fingerprint") // 8
+"""The first byte that the header's CRC covers."""
+
 STEP = Layout(
     "step",
     48,

@@ -158,7 +158,7 @@ REPLY = Layout(
         Field("status", 32, "A `Status`."),
         Field("value", 32, "RESERVE, LOCATE: the address. RUN: the cycles. A fault: the command's index."),
         Field("detail", 32, "RESERVE: the image is there. RUN: it ran warm. A fault: the `Fault`."),
-        Field("step", 32, "The step that failed."),
+        Field("step", 32, "A fault: the step."),
         Field("data_crc", 32, "LOCATE: CRC of those bytes. RUN: CRC of the output region."),
         _CRC,
     ),

@@ -7,10 +7,9 @@ from types import SimpleNamespace
 
 from litenpu.errors import InputError
 from litenpu.formats.commands import COMMANDS, COUNTERS, OPCODE, Opcode, Region
-from litenpu.formats.image import HEADER, MAGIC, STEP, StepKind, aligned
+from litenpu.formats.image import CRC_START, HEADER, MAGIC, STEP, StepKind, aligned
 
 _CORE_KINDS = (StepKind.SETUP, StepKind.CORE)
-_CRC_START = next(position for part, position in HEADER.positions() if part.name == "fingerprint") // 8
 
 
 @dataclass
@@ -32,7 +31,7 @@ class Loaded:
             header = HEADER.unpack(data)
             if header.magic != MAGIC or header.size != len(data) or len(data) != aligned(len(data)):
                 raise ValueError("its header is wrong")
-            if header.crc != zlib.crc32(data[_CRC_START:]):
+            if header.crc != zlib.crc32(data[CRC_START:]):
                 raise ValueError("it fails its CRC")
             steps = [STEP.unpack(data, header.steps + i * STEP.size) for i in range(header.step_count)]
         except ValueError as error:
