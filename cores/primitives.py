@@ -52,7 +52,7 @@ class Ecp5Primitives(Primitives):
         return product
 
     def inner_enable(self, enable: Value) -> Value:
-        """Such a register is still anyway while its unit is idle, and thousands of enables choke the router."""
+        """Such a register is still anyway in an idle unit, and thousands of enables choke the router."""
         return None
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from filelock import FileLock
 from litedram.common import LiteDRAMNativePort
 from litex.build.sim import SimPlatform
-from litex.build.sim.common import sim_special_overrides
 from litex.gen import LiteXContext, LiteXModule
 from litex.gen.fhdl import verilog
 from litex.soc.interconnect import csr_bus
@@ -20,6 +19,7 @@ from migen import ClockDomain, Signal
 
 from litenpu import cores, formats
 from litenpu.cores.npu import NPU
+from litenpu.cores.primitives import PORTABLE
 from litenpu.formats.commands import Fault, Region
 
 HARNESS = Path(__file__).with_suffix(".cpp")
@@ -29,10 +29,10 @@ GUARD = 64
 
 
 class Top(LiteXModule):
-    def __init__(self, config, port_bits):
+    def __init__(self, config, port_bits, primitives=PORTABLE):
         self.cd_sys, self.cd_npu = ClockDomain("sys"), ClockDomain("npu")
         port = LiteDRAMNativePort("both", 24, port_bits)
-        self.npu = npu = NPU(config, port)
+        self.npu = npu = NPU(config, port, primitives=primitives)
         csr = csr_bus.Interface(data_width=32)
         self.bank = csr_bus.CSRBank(npu.get_csrs(), bus=csr)
         inputs = {
@@ -68,7 +68,7 @@ class Top(LiteXModule):
 def write_verilog(top, folder):
     LiteXContext.top = top
     platform = SimPlatform("sim", [])
-    source = verilog.convert(top, top.pins, "bench", platform, sim_special_overrides, regular_comb=False)
+    source = verilog.convert(top, top.pins, "bench", platform, regular_comb=False)
     (folder / "bench.v").write_text(str(source))
     (folder / "registers").write_text(" ".join(csr.name for csr in top.npu.get_csrs()))
 

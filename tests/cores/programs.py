@@ -18,8 +18,15 @@ from litenpu.formats.commands import (
 from litenpu.formats.config import Config
 
 SMALL = Config(
-    rows=8, cols=8, lanes=2, weight_bytes=8192, map_bytes=4096, constant_entries=64, segment_entries=64, pool_slots=64
-)  # fmt: skip
+    rows=8,
+    cols=8,
+    lanes=2,
+    weight_bytes=8192,
+    map_bytes=4096,
+    constant_entries=64,
+    segment_entries=64,
+    pool_slots=64,
+)
 
 ONE_SUM = dict(rows=1, groups=1, pixels=1, segments=1, group_width=1, tail=1, width=1, height=1)
 NO_POOL = dict(pool_width=1, pool_height=1, out_pixels=1, low=-128, high=127)

@@ -1,0 +1,69 @@
+"""Seeded random layers and graphs: the RTL against the emulator against TFLite Micro."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from litenpu.compiler import compile_graph
+from litenpu.emulator import Emulator
+from litenpu.formats.boards import BOARDS
+from litenpu.formats.commands import Fault
+from tests.cores.bench import Bench, build
+from tests.cores.programs import SMALL
+from tests.kit.oracle import Oracle, sample_inputs
+from tests.kit.random_graphs import LAYERS, random_graph, random_layer
+
+BOARD = replace(BOARDS["ulx3s"], config=SMALL)
+
+
+class RtlCore:
+    """Takes the place of the emulator's core, whose device then does the firmware's part."""
+
+    def __init__(self, bench):
+        self.bench = bench
+
+    def run(self, regions, offset, size):
+        outcome = self.bench.run(regions, offset, size)
+        assert outcome.fault == Fault.NONE, outcome
+        self.data_crc = outcome.data_crc
+
+
+def run_image(image, board, samples, bench=None):
+    """The outputs for each sample, from the RTL in `bench` or else from the emulator."""
+    device = Emulator(board)
+    if bench:
+        device._core = RtlCore(bench)
+    handle = device.load(image.device)
+    return [image.unpack_outputs(device.run(handle, image.pack_inputs(inputs)).output) for inputs in samples]
+
+
+def assert_exact(graph, board, bench):
+    oracle = Oracle(graph)
+    image, samples = compile_graph(oracle.graph, board), sample_inputs(graph, count=2)
+    expected = [oracle.run(inputs) for inputs in samples]
+    np.testing.assert_equal(run_image(image, board, samples), expected)
+    np.testing.assert_equal(run_image(image, board, samples, bench), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_each_kind_of_layer(kind, dtype):
+    bench = Bench(build(SMALL, 16), stalls=20)
+    for seed in range(3):
+        assert_exact(random_layer(seed, kind, dtype=dtype), BOARD, bench)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_graphs_under_any_dram_timing(seed):
+    timing = dict(stalls=(0, 50)[seed // 2 % 2], latency=(2, 30, 150)[seed % 3], seed=seed)
+    assert_exact(random_graph(seed, size=24), BOARD, Bench(build(SMALL, (16, 128)[seed % 2]), **timing))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("array", [(16, 16), (1, 4), (2, 2), (4, 16), (16, 2)])
+def test_graphs_on_other_arrays(array):
+    board = BOARDS["ulx3s"].with_array(*array)
+    bench = Bench(build(board.config, 16), stalls=10)
+    for seed in range(100, 160):
+        assert_exact(random_graph(seed, dtype="int8" if seed % 3 else "int16", size=24), board, bench)
