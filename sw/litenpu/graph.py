@@ -109,3 +109,11 @@ class Graph:
 def check_operator_count(count: int) -> None:
     if count > MAX_OPERATORS:
         raise InputError(f"The model has {count:,} operators, over the limit of {MAX_OPERATORS:,}; split it.")
+
+
+def check_tensor_size(tensor: Tensor) -> None:
+    if tensor.nbytes > MAX_TENSOR_BYTES or len(tensor.shape) > MAX_RANK:
+        raise InputError(
+            f"Tensor {tensor.name!r} of shape {tensor.shape} is past the limit of "
+            f"{MAX_TENSOR_BYTES >> 20} MiB and {MAX_RANK} dimensions; use a smaller input or layer."
+        )

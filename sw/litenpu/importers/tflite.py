@@ -11,9 +11,9 @@ import tflite
 from numpy.typing import NDArray
 
 from litenpu.errors import InputError
-from litenpu.graph import MAX_RANK, Graph, Operator, Quantisation, Tensor, check_operator_count
+from litenpu.graph import Graph, Operator, Quantisation, Tensor, check_operator_count, check_tensor_size
 
-_MAX_OPERANDS = 1024
+_MAX_LIST = 4096
 _MAX_NAME = 1024
 
 
@@ -94,10 +94,11 @@ class _Reader:
             while name in self.names:
                 name += f"_{index}"
             self.names.add(name)
-            shape = tuple(_indices(table, "Shape", MAX_RANK))
+            shape = tuple(_indices(table, "Shape"))
             if min(shape, default=0) < 0:
                 raise ValueError("negative dimension")
             dtype = _dtype(name, table)
+            check_tensor_size(Tensor(name, shape, dtype))
             data = self.constant(table, shape, dtype)
             self.tensors[index] = Tensor(name, shape, dtype, _quantisation(table, shape), data)
         return self.tensors[index]
@@ -126,9 +127,9 @@ def _vector(table: Any, field: str) -> NDArray[Any]:
     return np.asarray(getattr(table, f"{field}AsNumpy")() if present else [])
 
 
-def _indices(table: Any, field: str, limit: int = _MAX_OPERANDS) -> list[int]:
+def _indices(table: Any, field: str) -> list[int]:
     values = _vector(table, field)
-    if values.size > limit:
+    if values.size > _MAX_LIST:
         raise ValueError(f"{field} is too long")
     return list(values.tolist())
 

@@ -33,6 +33,14 @@ def test_between_nchw_and_nhwc(channels, dtype):
     assert_exact(g.graph(pixels, g.transpose(pixels, 0, 3, 1, 2)))
 
 
+@pytest.mark.parametrize(("channels", "layers"), [(12, 1), (200, 2)])
+def test_a_channel_shuffle_is_few_layers(channels, layers):
+    g = GraphBuilder()
+    graph = g.graph(g.transpose(g.input(1, 7, 9, 2, channels), 0, 1, 2, 4, 3))
+    assert len(assert_lowering_exact(graph).layers) == layers
+    assert_exact(graph)
+
+
 @both_types
 def test_keras_upsampling(dtype):
     g = GraphBuilder(0, dtype)

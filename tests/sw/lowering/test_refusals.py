@@ -122,9 +122,10 @@ def test_a_name_stays_on_one_line():
 
 def test_stated_limits():
     g = GraphBuilder()
-    with pytest.raises(InputError, match="past the limit of 128 MiB"):
-        lower(g.graph(g.unary("RELU", g.input(1, 1 << 20, 1 << 20, 3))))
-    graph = g.graph(g.operators[0].output)
+    graph = g.graph(g.unary("RELU", g.input(1, 1 << 20, 1 << 20, 3)))
+    for attempt in (lambda: lower(graph), lambda: read_tflite(write_tflite(graph))):
+        with pytest.raises(InputError, match="past the limit of 128 MiB"):
+            attempt()
     with pytest.raises(InputError, match="10,001 operators"):
         read_tflite(write_tflite(replace(graph, operators=graph.operators * (MAX_OPERATORS + 1))))
 

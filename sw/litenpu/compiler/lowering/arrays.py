@@ -41,6 +41,12 @@ class Array:
         offset = self.offset + indices.start * self.strides[axis]
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
+    def blocks(self, size: int) -> "Array":
+        """The last axis as two: blocks, and the `size` elements of each."""
+        *outer, last = self.shape
+        *strides, stride = self.strides
+        return replace(self, shape=(*outer, last // size, size), strides=(*strides, stride * size, stride))
+
     def transpose(self, order: Sequence[int]) -> "Array":
         if sorted(order) != list(range(len(self.shape))):
             raise ValueError(f"{order} is no order of {len(self.shape)} axes")

@@ -18,7 +18,7 @@ SHORT_AXES = Rule(
     f"an axis that it repeats or reorders must be at most {MAX_AXIS:,} long",
     "reshape the tensor so that it has more axes",
 )
-_MAX_SELECTION = 1 << 16
+MAX_SELECTION = 1 << 16
 """Most weights worth spending to pick channels in one layer."""
 
 
@@ -70,7 +70,7 @@ def select(builder: Builder, source: View, weights: NDArray[np.int8], window: Wi
 
 def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, result: Array) -> None:
     size = source.shape[axis]
-    if axis == len(source.shape) - 1 and size * len(indices) <= _MAX_SELECTION:
+    if axis == len(source.shape) - 1 and size * len(indices) <= MAX_SELECTION:
         weights = (indices[:, None] == np.arange(size)).astype(np.int8)
         select(builder, source.view(), weights[:, None, None], Window(), result.view())
         return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from litenpu.errors import InputError
-from litenpu.graph import MAX_RANK, MAX_TENSOR_BYTES, Graph, Operator, Tensor, check_operator_count
+from litenpu.graph import Graph, Operator, Tensor, check_operator_count, check_tensor_size
 
 
 def validate(graph: Graph) -> None:
@@ -13,11 +13,7 @@ def validate(graph: Graph) -> None:
     check_operator_count(len(graph.operators))
     sources = [*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)]
     for tensor in (*sources, *readers(graph)):
-        if tensor.nbytes > MAX_TENSOR_BYTES or len(tensor.shape) > MAX_RANK:
-            raise InputError(
-                f"Tensor {tensor.name!r} of shape {tensor.shape} is past the limit of "
-                f"{MAX_TENSOR_BYTES >> 20} MiB and {MAX_RANK} dimensions; use a smaller input or layer."
-            )
+        check_tensor_size(tensor)
     computed = {tensor for tensor in sources if tensor.data is None or not tensor.size}
     if len(computed) < len(sources) or any(t.data is None and t not in computed for t in graph.outputs):
         raise InputError("The model is damaged, as a tensor has two sources or none; convert it again.")

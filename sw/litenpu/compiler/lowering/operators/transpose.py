@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from litenpu.compiler.geometry import axis_of
-from litenpu.compiler.layers import View, Window
-from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES
+from litenpu.compiler.layers import Window
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import select
+from litenpu.compiler.lowering.gather import MAX_SELECTION, gather, select
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.rules import WELL_FORMED
-from litenpu.graph import Operator
+from litenpu.graph import Operator, Tensor
 
 _RUN = 16
 """Neighbouring results that a step should give, so that whole words are written."""
@@ -42,13 +41,13 @@ def _permute(operator: Operator, builder: Builder, shape: Sequence[int], order: 
     shape, order = _simplify(shape, order)
     if len(order) <= 1:
         builder.alias(source, output)
-    elif order in ([1, 0], [0, 2, 1]):
-        *_, batch, rows, columns = 1, *shape
-        FEW_PIECES.require(batch <= MAX_PIECES)
-        matrices = builder.array(source, (batch, rows, columns, 1)).maps()
-        results = builder.array(output, (batch, 1, columns, rows)).maps()
-        for matrix, result in zip(matrices, results, strict=True):
-            (_interleave if rows <= _RUN else _turn_strips)(builder, matrix, result)
+    elif order == [1, 0] or (order == [0, 2, 1] and shape[0] <= min(shape[1:])):
+        (_interleave if shape[-2] <= _RUN else _turn_strips)(builder, source, output, *shape[-2:])
+    elif order[0] == 0 and order[-1] != len(order) - 1 and math.prod(shape[1:]) ** 2 <= MAX_SELECTION:
+        # Each pixel's channels are shuffled among themselves.
+        channels = np.arange(source.size // shape[0]).reshape(1, *shape[1:]).transpose(order).ravel()
+        pixels = (shape[0], len(channels))
+        gather(builder, builder.array(source, pixels), builder.array(output, pixels), [1], lambda _: channels)
     else:
         moved = builder.array(source, shape).transpose(order)
         builder.copy(moved, builder.array(output, moved.shape))
@@ -67,49 +66,35 @@ def _simplify(shape: Sequence[int], order: Sequence[int]) -> tuple[list[int], li
     return [math.prod(shape[axis] for axis in group) for group in stored], [stored.index(g) for g in groups]
 
 
-def _blocks(total: int, size: int) -> list[tuple[int, int, int]]:
-    """(start, count, size) of the whole blocks, and of the short one after them."""
-    whole, rest = divmod(total, size)
-    return [block for block in ((0, whole, size), (whole * size, 1, rest)) if all(block[1:])]
+def _parts(total: int, size: int) -> list[tuple[range, int]]:
+    """The indices that make whole runs of `size`, and those that make one shorter run, each with its size."""
+    whole = total - total % size
+    return [(part, run) for part, run in ((range(whole), size), (range(whole, total), total % size)) if part]
 
 
-def _interleave(builder: Builder, planes: View, result: View) -> None:
+def _interleave(builder: Builder, source: Tensor, output: Tensor, rows: int, columns: int) -> None:
     """A few long rows: neighbours in each are taken as channels, under a kernel as tall as all rows."""
-    depth, item = planes.height, planes.itemsize
-    for start, count, run in _blocks(planes.width, min(_RUN, 4 * _RUN // depth)):
-        source = View(
-            planes.buffer, depth, count, run, item, planes.row_pitch, run * item, planes.offset + start * item
-        )
-        pitch = run * depth * item
-        target = View(
-            result.buffer,
-            1,
-            count,
-            run * depth,
-            item,
-            count * pitch,
-            pitch,
-            result.offset + start * depth * item,
-        )
-        weights = np.eye(run * depth, dtype=np.int8).reshape(-1, run, 1, depth).transpose(0, 3, 2, 1)
-        select(builder, source, np.ascontiguousarray(weights), Window((depth, 1)), target)
+    batch = source.size // (rows * columns)
+    matrices, results = (
+        builder.array(source, (batch, rows, columns)),
+        builder.array(output, (batch, 1, columns * rows)),
+    )
+    for part, run in _parts(columns, min(_RUN, 4 * _RUN // rows)):
+        weights = np.eye(run * rows, dtype=np.int8).reshape(-1, run, 1, rows).transpose(0, 3, 2, 1).copy()
+        places = results.take(2, range(part.start * rows, part.stop * rows)).blocks(run * rows)
+        for image, place in zip(matrices.take(2, part).blocks(run).maps(), places.maps(), strict=True):
+            select(builder, image, weights, Window((rows, 1)), place)
 
 
-def _turn_strips(builder: Builder, matrix: View, result: View) -> None:
+def _turn_strips(builder: Builder, source: Tensor, output: Tensor, rows: int, columns: int) -> None:
     """Many rows: a kernel that strides down them turns each column of a strip into a run of channels."""
-    item = matrix.itemsize
-    for start, count, run in _blocks(matrix.height, _RUN):
-        offset = matrix.offset + start * matrix.row_pitch
-        source = View(matrix.buffer, count * run, matrix.width, 1, item, matrix.row_pitch, item, offset)
-        target = View(
-            result.buffer,
-            count,
-            matrix.width,
-            run,
-            item,
-            run * item,
-            result.pixel_pitch,
-            result.offset + start * item,
-        )
+    batch = source.size // (rows * columns)
+    matrices, results = (
+        builder.array(source, (batch, rows, columns, 1)),
+        builder.array(output, (batch, columns, rows)),
+    )
+    for part, run in _parts(rows, _RUN):
         weights = np.eye(run, dtype=np.int8).reshape(run, run, 1, 1)
-        select(builder, source, weights, Window((run, 1), (run, 1)), target)
+        places = results.take(2, part).blocks(run).transpose((0, 2, 1, 3))
+        for image, place in zip(matrices.take(1, part).maps(), places.maps(), strict=True):
+            select(builder, image, weights, Window((run, 1), (run, 1)), place)
