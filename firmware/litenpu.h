@@ -1,8 +1,8 @@
 /* The LiteNPU driver: runs a compiled model on the core and the CPU.
  *
- * Every buffer must lie in DRAM, be aligned to 8 bytes, and reach to a multiple of 8 bytes. The driver
- * flushes the CPU's and the SoC's caches around the DMA. It is not reentrant. Functions return LNPU_OK or
- * another status of litenpu_formats.h. */
+ * Every buffer must lie in DRAM, be aligned to 8 bytes, and reach to a multiple of 8 bytes. Buffers aligned
+ * to LNPU_LINE_BYTES are fastest. The driver flushes the CPU's and the SoC's caches around the DMA. It is not
+ * reentrant. Functions return LNPU_OK or another status of litenpu_formats.h. */
 #ifndef LITENPU_H
 #define LITENPU_H
 
@@ -12,7 +12,8 @@
 #include "litenpu_formats.h"
 
 /* The driver's share of the work buffer. The image's scratch region follows it. */
-#define LNPU_DRIVER_BYTES sizeof(struct lnpu_load)
+#define LNPU_DRIVER_BYTES LNPU_LINE_BYTES
+_Static_assert(sizeof(struct lnpu_load) <= LNPU_DRIVER_BYTES, "the driver keeps one command there");
 
 struct lnpu_model {
     /* What the last run gave. */

@@ -11,6 +11,11 @@
 static struct slot slots[SLOTS];
 static uint32_t next_slot, next_offset;
 
+static uint32_t whole_lines(uint32_t bytes)
+{
+    return (bytes + LNPU_LINE_BYTES - 1) & ~(LNPU_LINE_BYTES - 1);
+}
+
 struct slot *slot_find(uint32_t crc)
 {
     for (struct slot *slot = slots; slot != slots + SLOTS; slot++)
@@ -21,9 +26,9 @@ struct slot *slot_find(uint32_t crc)
 
 struct slot *slot_reserve(uint32_t crc, uint32_t image_bytes, uint32_t other_bytes)
 {
-    if (!lnpu_within(image_bytes, other_bytes, MAIN_RAM_SIZE - LNPU_DRIVER_BYTES))
+    uint32_t bytes = whole_lines(image_bytes) + LNPU_DRIVER_BYTES + whole_lines(other_bytes);
+    if (!lnpu_within(image_bytes, other_bytes, MAIN_RAM_SIZE) || bytes > MAIN_RAM_SIZE)
         return NULL;
-    uint32_t bytes = lnpu_aligned(image_bytes + LNPU_DRIVER_BYTES + other_bytes);
     if (!lnpu_within(next_offset, bytes, MAIN_RAM_SIZE))
         next_offset = 0;
     uint8_t *start = (uint8_t *)MAIN_RAM_BASE + next_offset, *end = start + bytes;
@@ -40,7 +45,7 @@ struct slot *slot_reserve(uint32_t crc, uint32_t image_bytes, uint32_t other_byt
 int slot_open(struct slot *slot)
 {
     struct lnpu_model *model = &slot->model;
-    uint8_t *work = slot->start + slot->image_bytes;
+    uint8_t *work = slot->start + whole_lines(slot->image_bytes);
     int status = lnpu_open(model, slot->start, slot->image_bytes, work, slot->end - work);
     if (status != LNPU_OK)
         return status;
@@ -59,10 +64,13 @@ uint8_t *slot_region(const struct slot *slot, uint32_t region, uint32_t *bytes)
 {
     const struct lnpu_header *header = &slot->model.header;
     uint8_t *scratch = slot->model.work + LNPU_DRIVER_BYTES;
-    uint8_t *input = scratch + lnpu_aligned(header->scratch_bytes);
-    uint8_t *output = input + lnpu_aligned(header->input_bytes);
-    uint8_t *trace = output + lnpu_aligned(header->output_bytes);
-    uint8_t *const bounds[] = {slot->start, scratch, input, output, trace, slot->end};
-    *bytes = region == LNPU_REGION_IMAGE ? header->size : (uint32_t)(bounds[region + 1] - bounds[region]);
-    return bounds[region];
+    uint8_t *input = scratch + whole_lines(header->scratch_bytes);
+    uint8_t *output = input + whole_lines(header->input_bytes);
+    uint8_t *trace = output + whole_lines(header->output_bytes);
+    uint8_t *const starts[] = {slot->start, scratch, input, output, trace};
+    const uint32_t sizes[] = {
+        header->size, header->scratch_bytes, header->input_bytes, header->output_bytes, slot->end - trace,
+    };
+    *bytes = lnpu_aligned(sizes[region]);
+    return starts[region];
 }

@@ -8,7 +8,7 @@
 #include "model.h"
 
 /* The core's DMA reaches only the DRAM. */
-#define IN_DRAM __attribute__((section(".dram"), aligned(8)))
+#define IN_DRAM __attribute__((section(".dram"), aligned(LNPU_LINE_BYTES)))
 
 static uint8_t image[sizeof model_image] IN_DRAM;
 static uint8_t work[MODEL_WORK_BYTES] IN_DRAM;

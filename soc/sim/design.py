@@ -54,7 +54,7 @@ class SimulatedSoC(SoCCore):
         if options.caches:
             arguments.update(cpu_variant="standard")
         super().__init__(
-            platform, board.system_mhz * 1e6, ident=f"LiteNPU {board.name}, simulated", **arguments
+            platform, board.system_mhz * 1e6, ident=f"Simulated LiteNPU {board.name}", **arguments
         )
         self.add_config("BIOS_NO_DELAYS")
         self.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)

@@ -9,6 +9,7 @@ from litenpu.formats.layout import Layout
 
 _CONSTANTS = {
     "WORD_BYTES": WORD_BYTES,
+    "LINE_BYTES": image.LINE_BYTES,
     "ADDRESS_BITS": commands.ADDRESS_BITS,
     "IMAGE_MAGIC": image.MAGIC,
     "IMAGE_VERSION": image.VERSION,
@@ -86,7 +87,7 @@ def c_array(device_image: bytes, name: str) -> str:
         identifier = f"model_{identifier}"
     header = image.HEADER.unpack(device_image)
     sizes = {
-        "WORK": commands.LOAD.size + image.aligned(header.scratch_bytes),
+        "WORK": image.LINE_BYTES + image.aligned(header.scratch_bytes),
         "INPUT": image.aligned(header.input_bytes),
         "OUTPUT": image.aligned(header.output_bytes),
     }
@@ -96,6 +97,6 @@ def c_array(device_image: bytes, name: str) -> str:
     )
     parts = [
         "\n".join(f"#define {identifier.upper()}_{kind}_BYTES {size}" for kind, size in sizes.items()),
-        "\n".join([f"static _Alignas({WORD_BYTES}) const uint8_t {identifier}_image[] = {{", *rows, "};"]),
+        "\n".join([f"static _Alignas({image.LINE_BYTES}) const uint8_t {identifier}_image[] = {{", *rows, "};"]),
     ]
     return _header(f"{identifier.upper()}_IMAGE_H", "A compiled model, for `lnpu_open`.", parts)

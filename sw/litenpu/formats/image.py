@@ -11,6 +11,9 @@ from litenpu.formats.layout import Field, Layout
 MAGIC = int.from_bytes(b"LNPU", "little")
 VERSION = 1
 
+LINE_BYTES = 32
+"""The widest DRAM port's word. Regions that start on a multiple of it are read and written fastest."""
+
 
 class StepKind(IntEnum):
     """SETUP loads what stays on chip, and is skipped while this image was the last to run."""
@@ -77,6 +80,6 @@ PORT = Layout(
 )
 
 
-def aligned(size: int) -> int:
-    """`size` rounded up to whole DMA words."""
-    return size + -size % WORD_BYTES
+def aligned(size: int, unit: int = WORD_BYTES) -> int:
+    """`size` rounded up to whole units, by default DMA words."""
+    return size + -size % unit

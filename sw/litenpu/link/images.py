@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from litenpu.errors import InputError
 from litenpu.formats.commands import COMMANDS, COUNTERS, OPCODE, Opcode, Region
-from litenpu.formats.image import CRC_START, HEADER, MAGIC, STEP, StepKind, aligned
+from litenpu.formats.image import CRC_START, HEADER, LINE_BYTES, MAGIC, STEP, StepKind, aligned
 
 _CORE_KINDS = (StepKind.SETUP, StepKind.CORE)
 
@@ -42,7 +42,8 @@ class Loaded:
     def other_bytes(self) -> int:
         """DRAM for its scratch, input, output and trace regions."""
         regions = (self.header.scratch_bytes, self.header.input_bytes, self.header.output_bytes)
-        return sum(map(aligned, regions)) + sum(step.size for step in self.steps if step.kind in _CORE_KINDS)
+        trace = sum(step.size for step in self.steps if step.kind in _CORE_KINDS)
+        return sum(aligned(size, LINE_BYTES) for size in (*regions, trace))
 
     @property
     def cpu_bytes(self) -> int:

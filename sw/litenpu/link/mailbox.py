@@ -94,7 +94,7 @@ class Mailbox:
 
         The polls are few: the first comes shortly before the `expected` seconds are over.
         """
-        start = last_sign = time.monotonic()
+        start, last_sign = time.monotonic(), None
         pause = 0.85 * expected or _FIRST_POLL_SECONDS
         while True:
             time.sleep(min(pause, _LONGEST_POLL_SECONDS))
@@ -103,7 +103,8 @@ class Mailbox:
             if not has_work(status):
                 return
             now = time.monotonic()
-            last_sign = now if status.core_busy else last_sign
+            # The first poll may have waited long, behind the writes before it.
+            last_sign = now if status.core_busy or last_sign is None else last_sign
             if now - last_sign > silence or now - start > limit:
                 raise LinkError("the firmware does not answer")
             elapsed = now - start

@@ -1,0 +1,61 @@
+"""A user's firmware with no host, on a SoC with the data cache and the L2 cache of a stock LiteX target."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from litenpu.formats.c_header import c_array
+from litenpu.formats.protocol import Status
+from litenpu.soc.sim import Options, Simulator
+from tests.soc.kit import classifier, small_board
+
+EXAMPLE = Path(__file__).parents[2] / "examples/firmware/main.c"
+
+
+@pytest.fixture
+def console_of(tmp_path):
+    def run(source):
+        (tmp_path / "model.h").write_text(c_array(classifier().image.device, "model"))
+        program = [shutil.copy(source, tmp_path)]
+        with Simulator(small_board(), program=program, options=Options(caches=True)) as soc:
+            return soc.console(until="finished")
+
+    return run
+
+
+def test_the_example_gives_tflite_micros_answers(console_of):
+    console = console_of(EXAMPLE)
+    assert "Memtest OK" in console
+    assert console.endswith("finished with status 0\n")
+    frames = re.findall(r"frame (\d), \d+ cycles, (\w+): (.*)", console)
+    assert [temperature for _, temperature, _ in frames] == ["cold", "warm", "warm"]
+    oracle = classifier().oracle
+    (source,) = oracle.graph.inputs
+    for frame, _, scores in frames:
+        ramp = ((int(frame) + 3) * np.arange(source.size)).astype(np.int8).reshape(source.shape)
+        assert [int(score) for score in scores.split()] == oracle.run([ramp])[0].ravel().tolist()
+
+
+def test_wrong_buffers_get_an_error_code(console_of):
+    shown = re.findall(r"^([a-z ]+)=(\d+)$", console_of(Path(__file__).with_name("misuse.c")), re.MULTILINE)
+    assert {name: int(value) for name, value in shown} == {
+        "image in rom": Status.UNREACHABLE,
+        "misaligned work": Status.MISALIGNED,
+        "short work": Status.TOO_SMALL,
+        "short image": Status.BAD_IMAGE,
+        "damaged image": Status.CORRUPT_IMAGE,
+        "run unopened": Status.NOT_LOADED,
+        "open": Status.OK,
+        "misaligned input": Status.MISALIGNED,
+        "misaligned output": Status.MISALIGNED,
+        "input in sram": Status.UNREACHABLE,
+        "input past the dram": Status.UNREACHABLE,
+        "interrupt before": 0,
+        "run": Status.OK,
+        "interrupt after": 1,
+        "input size": 7 * 7 * 3,
+        "second input": 0,
+    }

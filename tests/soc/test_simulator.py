@@ -1,0 +1,165 @@
+"""The simulator's processes and its cache of builds."""
+
+import errno
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from litenpu.errors import DeviceError
+from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, MAGIC
+from litenpu.soc import tools
+from litenpu.soc.sim import Options, Simulator, cache
+from tests.soc.kit import LOOPBACK, classifier, small_board
+
+OWNER = """
+import time
+from litenpu.soc.sim import Options, Simulator
+from tests.soc.kit import small_board
+with Simulator(small_board(), options=Options(faults=True)) as soc:
+    print(soc._harness.pid, soc._server.pid, flush=True)
+    time.sleep(600)
+"""
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def all_end(pids):
+    deadline = time.monotonic() + 30
+    while any(map(is_running, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_the_process_that_started_it(ending):
+    root = Path(__file__).parents[2]
+    prologue = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with subprocess.Popen(
+        [sys.executable, "-c", prologue + OWNER], cwd=root, stdout=subprocess.PIPE
+    ) as owner:
+        pids = [int(pid) for pid in owner.stdout.readline().split()]
+        running = [is_running(pid) for pid in pids]
+        owner.send_signal(ending)
+    assert running == [True, True]
+    assert all_end(pids)
+
+
+def test_a_port_in_use_is_refused(soc):
+    with pytest.raises(DeviceError, match=f"Port {soc.port} is in use"), Simulator(soc.board, soc.port):
+        pass
+
+
+def test_the_server_listens_on_the_port_asked_for():
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    with Simulator(small_board(), port, options=Options(faults=True)) as soc, soc.connect() as device:
+        assert (soc.port, device.board) == (port, soc.board)
+
+
+def test_a_simulator_that_died_is_named(soc, device):
+    soc._harness.kill()
+    soc._harness.wait()
+    device._session.timeout = device._session._mailbox.bus.timeout = 0.3
+    with pytest.raises(DeviceError, match="The simulator ended with status -9"):
+        device.load(classifier().image.device)
+
+
+def test_litex_cli_reads_the_soc(soc):
+    command = [sys.executable, "-m", "litex.tools.litex_client", "--host", LOOPBACK, "--port", str(soc.port)]
+    options = [
+        "--csr-csv",
+        soc.csr_csv,
+        "--ident",
+        "--regs",
+        "--filter",
+        "scratch",
+        "--read",
+        hex(DESCRIPTOR_ADDRESS),
+    ]
+    printed = subprocess.run(
+        command + options, capture_output=True, text=True, timeout=120, check=True
+    ).stdout
+    assert "Simulated LiteNPU ulx3s" in printed
+    assert "0x12345678 ctrl_scratch" in printed
+    assert f"{DESCRIPTOR_ADDRESS:#x} : {MAGIC:#x}" in printed
+
+
+@pytest.mark.full
+def test_a_waveform_shows_the_core_at_work(tmp_path):
+    case, path = classifier(), tmp_path / "run.vcd"
+    with Simulator(small_board(), trace=path) as soc, soc.connect() as device:
+        reply = case.check(device, device.load(case.image.device))
+    declarations, _, changes = path.read_text().partition("$enddefinitions")
+    assert " clocks_array " in declarations
+    times = [int(line[1:]) for line in changes.splitlines() if line.startswith("#")]
+    assert len(times) > reply.cycles
+    assert times == sorted(set(times))
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path)
+    return tmp_path
+
+
+def write_whole(folder):
+    (folder / "result").write_text("whole")
+
+
+@pytest.mark.parametrize(
+    ("failure", "seen"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space left"), DeviceError)],
+)
+def test_a_broken_build_is_never_used(cache_folder, failure, seen):
+    def fail(folder):
+        (folder / "half").touch()
+        raise failure
+
+    with pytest.raises(seen):
+        cache._cached("design", fail)
+    assert [path.name for path in cache._cached("design", write_whole).iterdir()] == ["result"]
+
+
+def test_two_commands_at_once_build_once(cache_folder):
+    builds = []
+
+    def build(folder):
+        builds.append(folder)
+        time.sleep(0.2)
+        write_whole(folder)
+
+    with ThreadPoolExecutor() as pool:
+        texts = pool.map(lambda _: (cache._cached("design", build) / "result").read_text(), range(3))
+    assert [*texts] == ["whole"] * 3
+    assert len(builds) == 1
+
+
+def test_every_module_of_the_design_is_in_the_caches_key():
+    covered = {path.resolve() for pattern in cache._DESIGN_SOURCES for path in cache._PACKAGE.glob(pattern)}
+    modules = {path.resolve() for part in ("cores", "soc") for path in (cache._PACKAGE / part).rglob("*.py")}
+    drivers = {"__init__", "build", "cache", "options", "server", "simulator", "tools"}
+    assert {path.stem for path in modules - covered} == drivers
+
+
+def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(DeviceError, match="verilator is not installed: run `sudo apt-get install verilator`"):
+        tools.require("verilator")
+
+
+def test_a_failed_tool_gives_its_first_error_and_leaves_no_child(tmp_path):
+    script = "sleep 600 & echo $! > child; echo 'x.c: error: first'; echo 'error: second'; exit 3"
+    with pytest.raises(DeviceError, match=r"Trying failed \(x\.c: error: first\): see .*try\.log"):
+        tools.run("Trying", ["sh", "-c", script], tmp_path / "try.log")
+    assert all_end([int((tmp_path / "child").read_text())])
