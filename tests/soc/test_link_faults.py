@@ -82,30 +82,30 @@ def test_a_harmed_byte_never_gives_a_wrong_output(soc, serial, network, seeds):
     assert sum(got_through) >= 0.8 * len(seeds)
 
 
-@pytest.mark.parametrize(
-    ("direction", "after", "cause"),
-    [("up", 20, "the input in DRAM fails its CRC"), ("down", None, "what was read fails its CRC")],
-)
-def test_a_flipped_input_or_output_is_caught_by_its_crc(
-    soc, serial, monkeypatch, caplog, direction, after, cause
-):
+def test_a_flipped_input_is_caught_by_its_crc(soc, serial, caplog):
     case = classifier()
     with soc.connect() as device:
         handle = device.load(case.image.device)
-        if after is None:
-            reply = Mailbox.reply
-
-            def harm_what_follows(self):
-                result = reply(self)
-                monkeypatch.undo()
-                serial.harm(direction, 3, flip(0))
-                return result
-
-            monkeypatch.setattr(Mailbox, "reply", harm_what_follows)
-        else:
-            serial.harm(direction, after, flip(0))
+        device._session._mailbox.bus.read(protocol.DESCRIPTOR_ADDRESS, 4)  # all before it has passed
+        serial.harm("up", 20, flip(0))  # after a read of the lock and a write's header, of 6 bytes each
         case.check(device, handle)
-    assert cause in caplog.text
+    assert "the input in DRAM fails its CRC" in caplog.text
+
+
+def test_a_flipped_output_is_caught_by_its_crc(soc, serial, monkeypatch, caplog):
+    case, read_reply = classifier(), Mailbox.reply
+
+    def harm_what_follows(mailbox):
+        monkeypatch.undo()
+        reply = read_reply(mailbox)
+        serial.harm("down", 3, flip(0))
+        return reply
+
+    with soc.connect() as device:
+        handle = device.load(case.image.device)
+        monkeypatch.setattr(Mailbox, "reply", harm_what_follows)
+        case.check(device, handle)
+    assert "what was read fails its CRC" in caplog.text
 
 
 def test_a_lost_serial_byte_hangs_the_stock_server_and_the_client_says_so(soc, serial):
