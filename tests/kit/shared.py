@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pytest
 
+SHARED = Path(os.environ.get("LITENPU_SHARED") or Path(__file__).resolve().parents[3] / "shared")
+
 
 def shared_path(relative=""):
     """A path in that folder. Without the folder the test is skipped, or fails under CI."""
-    folder = Path(os.environ.get("LITENPU_SHARED") or Path(__file__).resolve().parents[3] / "shared")
-    if not (folder / "models").is_dir():
-        message = f"there are no shared models in {folder}; set LITENPU_SHARED"
+    if not (SHARED / "models").is_dir():
+        message = f"there are no shared models in {SHARED}; set LITENPU_SHARED"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
-    return folder / relative
+    return SHARED / relative
 
 
 def shared_model(name):

@@ -1,1 +1,94 @@
-MUTATIONS = []
+from tests.mutations.mutation import Mutation
+
+_LOWERING = "sw/litenpu/compiler/lowering"
+_SCHEDULE = "sw/litenpu/compiler/schedule"
+_TESTS = "tests/sw/lowering"
+_COMPILED = f"{_TESTS}/test_random.py::test_compiled_graphs"
+_BOUNDARIES = f"{_TESTS}/test_convolution.py::test_biases_on_rounding_boundaries"
+
+MUTATIONS = [
+    Mutation(
+        "the gain is formed in single precision",
+        f"{_LOWERING}/operators/convolution.py",
+        "source.scale * np.array(parameters.scales)",
+        "np.float32(source.scale * np.array(parameters.scales)).astype(float)",
+        _BOUNDARIES,
+    ),
+    Mutation(
+        "the int16 multiplier is not rounded",
+        f"{_LOWERING}/scales.py",
+        "multiplier + (1 << 15) >> 16",
+        "multiplier >> 16",
+        _BOUNDARIES,
+    ),
+    Mutation(
+        "odd SAME padding goes before the map",
+        "sw/litenpu/compiler/geometry.py",
+        "total // 2, total - total // 2",
+        "total - total // 2, total // 2",
+        f"{_TESTS}/test_random.py::test_layers",
+    ),
+    Mutation(
+        "a folded PAD holds zeros",
+        "sw/litenpu/compiler/passes/padding.py",
+        '"pad_value": pad.output.zero_point',
+        '"pad_value": 0',
+        f"{_TESTS}/test_passes.py::test_a_pad_joins_the_window",
+    ),
+    Mutation(
+        "an average rounds ties up",
+        f"{_LOWERING}/operators/pooling.py",
+        "if divisor % 2 else divisor)",
+        "if divisor % 2 else 0)",
+        f"{_TESTS}/test_pooling.py::test_the_reciprocal_divides_every_int8_sum_of_a_window",
+    ),
+    Mutation(
+        "a table is fused past a second reader",
+        f"{_LOWERING}/fusion.py",
+        " or reads[copy.inputs[0].buffer] > 1",
+        "",
+        f"{_TESTS}/test_activations.py::test_a_result_with_another_reader_is_kept",
+    ),
+    Mutation(
+        "a sum may overflow",
+        f"{_LOWERING}/overflow.py",
+        "(high * gain).max() < 2**31",
+        "(high * gain).max() < 2**32",
+        f"{_TESTS}/test_refusals.py::test_refusal",
+    ),
+    Mutation(
+        "the low byte of an int16 is signed",
+        f"{_SCHEDULE}/recipe.py",
+        "segment._replace(unsigned=True)",
+        "segment",
+        _COMPILED,
+    ),
+    Mutation(
+        "the shared multiplier's term is taken off once for int16",
+        f"{_SCHEDULE}/recipe.py",
+        "recipe.excess * 257",
+        "recipe.excess",
+        _COMPILED,
+    ),
+    Mutation(
+        "a buffer is freed before its last reader",
+        f"{_SCHEDULE}/placement.py",
+        "else index, index + 1)",
+        "else index, index + (buffer is stage.writes))",
+        "tests/sw/schedule/test_random.py::test_random_graph",
+    ),
+    Mutation(
+        "the emulator's lanes round once",
+        "sw/litenpu/emulator/output_stage.py",
+        "half - nudge, half + nudge",
+        "half, half",
+        _COMPILED,
+    ),
+    Mutation(
+        "the emulator's arg max is unsigned",
+        "sw/litenpu/emulator/kernels.py",
+        "rows.argmax(axis=1)",
+        "(rows & 0xFFFF).argmax(axis=1)",
+        f"{_TESTS}/test_classifiers.py::test_arg_max_is_signed_and_takes_the_first",
+    ),
+]

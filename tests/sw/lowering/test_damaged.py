@@ -13,6 +13,7 @@ from tests.kit.compare import run_graph
 from tests.kit.oracle import sample_inputs
 from tests.kit.random_graphs import random_graph
 from tests.kit.writer import tensors_of, write_tflite
+from tests.sw.damage import damaged
 
 pytestmark = pytest.mark.filterwarnings("error")
 SEEDS = [range(40), pytest.param(range(40, 600), marks=pytest.mark.full)]
@@ -52,15 +53,11 @@ def test_a_file_that_is_cut_short():
 def test_changed_bytes(seeds):
     accepted = 0
     for seed in seeds:
-        rng, model = np.random.default_rng(seed), write_tflite(small_graph(seed))
-        for attempt in range(20):
-            words = np.frombuffer(model, np.int32).copy()
-            words.view(np.uint8)[rng.integers(len(model), size=2)] = rng.integers(256, size=2)
-            words[rng.integers(len(words), size=attempt % 2)] = rng.choice(ODD_NUMBERS)
+        for attempt, model in enumerate(damaged(write_tflite(small_graph(seed)), 20, seed)):
             graph = None
             with contextlib.suppress(InputError):
-                graph = read_tflite(words.tobytes())
-            accepted += graph is not None and not refuses(graph, run=attempt < 2)
+                graph = read_tflite(model)
+            accepted += graph is not None and not refuses(graph, run=attempt < 4)
     assert 0 < accepted < 20 * len(seeds)
 
 

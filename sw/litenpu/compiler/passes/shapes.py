@@ -31,11 +31,8 @@ def _with(shape: Shape, axis: int, sizes: Iterable[int]) -> Shape:
 
 
 def _reshape(operator: Operator) -> Iterable[int]:
-    return (
-        _blank(operator)
-        .reshape(_list(operator, 1) if operator.optional(1) else operator.options["new_shape"])
-        .shape
-    )
+    wanted = _list(operator, 1) if operator.optional(1) else operator.options["new_shape"]
+    return tuple(_blank(operator).reshape(wanted).shape)
 
 
 def _window(operator: Operator) -> Iterable[int]:
