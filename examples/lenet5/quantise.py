@@ -2,7 +2,7 @@
 
     python -m examples.lenet5.quantise
 
-It also picks the digits that `litenpu demo` shows.
+It also picks the digits that `litenpu demo` shows, and a hundred as calibration samples for other models.
 """
 
 from pathlib import Path
@@ -32,6 +32,8 @@ def main() -> None:
         path.write_bytes(write_tflite(without_float_edges(source.graph)))
     shown = [pixels[classes == number][0] for number in SHOWN]
     np.save(DIGITS, np.rint(np.stack(shown)[..., 0] * 255).astype(np.uint8))
+    samples = np.rint(pixels[:: len(pixels) // 100, 2:-2, 2:-2, 0] * 255)
+    np.save(HERE / "samples.npy", samples.astype(np.uint8))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from litenpu.errors import InputError
 from litenpu.formats.boards import DEFAULT_BOARD
-from litenpu.graph import Tensor
+from litenpu.image import Port
 from litenpu.inputs.fitting import fit_all
 from litenpu.models import prepare_model
 from litenpu.session import Result, Session
@@ -41,11 +41,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._session.image.graph.inputs))
+        return tuple(map(_describe, self._session.image.inputs))
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._session.image.graph.outputs))
+        return tuple(map(_describe, self._session.image.outputs))
 
     def run(self, *inputs: ArrayLike) -> Result:
         """Run one inference on one array for each input, with or without the batch dimension.
@@ -105,8 +105,11 @@ def connect(target: str = "sim", *, board: str = DEFAULT_BOARD, array: str | Non
     return NPU(target, board, array)
 
 
-def _describe(tensor: Tensor) -> TensorInfo:
-    if tensor.quantisation is None or tensor.dtype.kind == "f":
-        return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
-    quantisation = tensor.quantisation
-    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, quantisation.scale, quantisation.zero_point)
+def _describe(port: Port) -> TensorInfo:
+    if port.outer is not None:
+        return TensorInfo(port.outer.name, port.outer.shape, port.outer.dtype)
+    if port.quantisation is None:
+        return TensorInfo(port.name, port.shape, port.dtype)
+    return TensorInfo(
+        port.name, port.shape, port.dtype, port.quantisation.scale, port.quantisation.zero_point
+    )

@@ -46,15 +46,13 @@ def open_device(target: str, board: Board, trace: Path | None = None) -> Iterato
             from litenpu.emulator import Emulator
 
             device = Emulator(board)
+        elif target == "sim":
+            from litenpu.soc.sim import Simulator
+
+            device = stack.enter_context(Simulator(board, trace=trace)).connect()
         else:
             from litenpu.link import RemoteDevice
 
-            if target == "sim":
-                from litenpu.soc.sim import Simulator
-
-                simulator = stack.enter_context(Simulator(board, trace=trace))
-                device = RemoteDevice("127.0.0.1", simulator.port)
-            else:
-                device = RemoteDevice(*parse_address(target))
+            device = RemoteDevice(*parse_address(target))
         stack.callback(device.close)
         yield device

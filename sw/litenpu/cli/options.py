@@ -31,7 +31,7 @@ class _OutputFile(click.Path):
         return path
 
 
-class _Numbers(click.ParamType):
+class _Numbers(click.ParamType[tuple[float, ...]]):
     """Numbers with commas between them. Each may be a fraction, such as 1/255."""
 
     name = "N[,N,N]"

@@ -1,6 +1,5 @@
 """What the commands read out of an inference: its class, its scores and its cost."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +38,7 @@ def class_names(path: Path | None, graph: Graph) -> list[str]:
     if path is None:
         return []
     names = read_names(path)
-    classes = math.prod(graph.outputs[0].shape)
+    classes = graph.outputs[0].size
     if not gives_class(graph) and len(names) != classes:
         raise InputError(f"{path} has {len(names)} names for {classes} classes; give one a line, in order.")
     return names

@@ -115,7 +115,7 @@ def _save_stacked(path: Path, runs: Sequence[Mapping[str, NDArray[Any]]]) -> Non
 
 
 def _is_classifier(image: Image) -> bool:
-    return len(squeezed(image.graph.outputs[0].shape)) == 1
+    return len(squeezed(image.outputs[0].shape)) == 1
 
 
 def _top(result: Result, image: Image) -> list[tuple[int, float]]:

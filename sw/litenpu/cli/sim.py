@@ -26,5 +26,9 @@ def command(port: int, board: Board, trace: Path | None) -> None:
 
     with Simulator(board, port=port or None, trace=trace) as simulator, suppress(KeyboardInterrupt):
         click.echo(f"Simulating {board.name}; use --target localhost:{simulator.port}. Ctrl-C stops it.")
+        click.echo(
+            f"For LiteX's tools: litex_cli --port {simulator.port} --csr-csv {simulator.csr_csv} --regs"
+        )
         while True:
             time.sleep(1)
+            simulator.check()

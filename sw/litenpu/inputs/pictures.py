@@ -67,7 +67,7 @@ class Pixels:
         """The values for pixels of shape (height, width, channels), in the frame's layout."""
         if not {len(self.mean), len(self.std)} <= {1, frame.channels}:
             raise InputError(f"The model takes {frame}; give --mean and --std one value, or one a channel.")
-        values = (pixels - np.float32(self.mean)) / np.float32(self.std)
+        values = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.asarray(values.transpose(2, 0, 1) if frame.channels_first else values, np.float32)
 
     def convert(self, picture: Image.Image, frame: Frame) -> NDArray[np.float32]:

@@ -6,36 +6,41 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from litenpu.compiler.passes.structure import readers
+from litenpu.compiler.passes.structure import prune, readers
 from litenpu.graph import Graph, Operator, Quantisation, Tensor
 from litenpu.quantiser.floats import Array, compute
-from litenpu.quantiser.folding import fold
+from litenpu.quantiser.folding import as_affine, fold
 from litenpu.quantiser.integers import Range, to_integers
 from litenpu.quantiser.kinds import JOINING, KEEPING, WEIGHTED
 
-_TRANSPARENT = ("RESHAPE", "TRANSPOSE", "PAD", "MAX_POOL_2D")
+_TRANSPARENT = ("RESHAPE", "TRANSPOSE", "PAD", "MAX_POOL_2D", "RELU", "RELU6")
 """Rounding and clamping before these operators is the same as after them."""
 
 
 def quantise_annotated(graph: Graph, given: Mapping[Tensor, Quantisation]) -> Graph:
     """The integer graph. If an input or a weighted sum has no given range, the graph stays float."""
-    folded = fold(graph, given)
     ranges = {tensor: _span(quantisation) for tensor, quantisation in given.items()}
-    uses = readers(folded)
-    for operator in reversed(folded.operators):
-        source = operator.input(0)
-        if operator.kind in _TRANSPARENT and operator.output in ranges and uses[source] == 1:
-            ranges.setdefault(source, ranges[operator.output])
-    needed = [
-        *folded.inputs,
-        *(operator.output for operator in folded.operators if operator.kind in WEIGHTED),
-    ]
+    graph = prune(graph)
+    _carry_back(graph, ranges)
+    needed = [*graph.inputs, *(operator.output for operator in graph.operators if operator.kind in WEIGHTED)]
     if not all(tensor in ranges for tensor in needed):
         return graph
-    for operator in folded.operators:
+    for operator in graph.operators:
         if operator.output not in ranges:
             ranges[operator.output] = _implied(operator, ranges)
-    return to_integers(folded, ranges, 8)[0]
+    return to_integers(fold(graph, given), ranges, 8)[0]
+
+
+def _carry_back(graph: Graph, ranges: dict[Tensor, Range]) -> None:
+    """Give a tensor the range that matters to its only reader, such as an input that is first normalised."""
+    uses = readers(graph)
+    for operator in reversed(graph.operators):
+        known, affine = ranges.get(operator.output), as_affine(operator)
+        if known and operator.kind in _TRANSPARENT and uses[operator.input(0)] == 1:
+            ranges.setdefault(operator.input(0), known)
+        elif known and affine and uses[affine[0]] == 1 and affine[1].all():
+            source, factors, offsets = affine
+            ranges.setdefault(source, Range.of((np.array([[known.low], [known.high]]) - offsets) / factors))
 
 
 def _span(quantisation: Quantisation) -> Range:

@@ -21,7 +21,7 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
     """The value of every tensor that is not a constant."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     for operator in graph.operators:
-        operands = [tensor and values.get(tensor, tensor.data) for tensor in operator.inputs]
+        operands = [values.get(tensor, tensor.data) if tensor else None for tensor in operator.inputs]
         values.update(zip(operator.outputs, compute(operator, operands), strict=True))
     return values
 
@@ -58,7 +58,7 @@ def _biased(sums: Any, bias: Array | None) -> Any:
 def _convolution(operator: Operator, maps: Array, weights: Array, bias: Array | None = None) -> Any:
     depth = weights.shape[3]
     groups = maps.shape[3] // depth
-    sums = sum(
+    sums: Any = sum(
         tap.reshape(-1, groups, depth).transpose(1, 0, 2)
         @ weights[:, y, x].reshape(groups, -1, depth).transpose(0, 2, 1)
         for y, x, tap in _taps(operator, maps, 0)
@@ -165,6 +165,7 @@ _FUNCTIONS: dict[str, Function] = {
     "MIRROR_PAD": _mirror_pad,
     "TRANSPOSE": _plain(np.transpose),
     "TILE": _plain(np.tile),
+    "BROADCAST_TO": lambda op, x, _: np.broadcast_to(x, op.output.shape),
     "GATHER": lambda op, x, indices: x.take(indices, _axis(op)),
     "RESIZE_NEAREST_NEIGHBOR": _resize,
     "CONCATENATION": lambda op, *parts: np.concatenate(parts, _axis(op)),

@@ -21,7 +21,7 @@ def fold(graph: Graph, keep: Collection[Tensor] = ()) -> Graph:
     uses = readers(graph)
 
     def merge(operator: Operator, producers: Producers) -> list[Operator] | None:
-        affine = _as_affine(operator)
+        affine = as_affine(operator)
         if affine is None and operator.kind not in _CLAMPS:
             return None
         source = affine[0] if affine else operator.input(0)
@@ -38,7 +38,7 @@ def fold(graph: Graph, keep: Collection[Tensor] = ()) -> Graph:
     return prune(rewrite(prune(graph), merge))
 
 
-def _as_affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
+def as_affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
     """x, a and b, if the operator is a * x + b with one constant a and b for each channel."""
     if operator.kind not in ("ADD", "SUB", "MUL"):
         return None

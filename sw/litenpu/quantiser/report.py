@@ -34,10 +34,10 @@ def measure_errors(
         exact |= {twin: exact[origin] for twin, origin in origins.items() if origin in exact}
         rounded = dict(zip(integers.inputs, sample, strict=True))
         for operator in integers.operators:
-            rounded.update(zip(operator.outputs, _simulate(operator, rounded), strict=True))
+            rounded.update(zip(operator.outputs, simulate(operator, rounded), strict=True))
             if operator.kind not in KEEPING and operator.output in origins:
                 reference = exact[operator.output].astype(np.float64)
-                own, total = _simulate(operator, exact)[0] - reference, rounded[operator.output] - reference
+                own, total = simulate(operator, exact)[0] - reference, rounded[operator.output] - reference
                 squares[operator] += [np.square(each).sum() for each in (reference, own, total)]
     return tuple(
         LayerError(origins[operator.output].name, operator.kind, *np.sqrt(sums[1:] / (sums[0] or 1)).tolist())
@@ -45,17 +45,18 @@ def measure_errors(
     )
 
 
-def _simulate(operator: Operator, values: Mapping[Tensor, Array]) -> list[Array]:
-    operands = [
-        tensor and (values[tensor] if tensor in values else _real(tensor)) for tensor in operator.inputs
-    ]
+def simulate(operator: Operator, values: Mapping[Tensor, Array]) -> list[Array]:
+    """The real values of an integer operator's outputs, from those of its inputs."""
+    constants = {tensor: real(tensor) for tensor in operator.inputs if tensor and tensor not in values}
+    operands = [constants.get(tensor, values.get(tensor)) if tensor else None for tensor in operator.inputs]
     return [
-        _real(tensor, quantise(array, tensor)) if tensor.quantisation else array
+        real(tensor, quantise(array, tensor)) if tensor.quantisation else array
         for array, tensor in zip(compute(operator, operands), operator.outputs, strict=True)
     ]
 
 
-def _real(tensor: Tensor, values: Array | None = None) -> Array:
+def real(tensor: Tensor, values: Array | None = None) -> Array:
+    """What `values`, or else the tensor's own data, stand for."""
     values = tensor.values if values is None else values
     if tensor.quantisation is None:
         return values

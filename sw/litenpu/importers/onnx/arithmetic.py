@@ -53,8 +53,24 @@ def _combine(builder: Builder, kind: str, left: Operand, right: Operand, **optio
         long_axes = [axis for axis, size in enumerate(operand.shape) if size > 1]
         if len(long_axes) == 1 and (operand.shape != shape or not isinstance(operand, Value)):
             order = (*(axis for axis in order if axis not in long_axes), *long_axes)
+    if len(values) == 1 and values[0].shape == shape:
+        view, constant = builder.transpose(values[0], order), left if isinstance(right, Value) else right
+        if not isinstance(constant, Value) and _meets_in_place(view, constant):
+            pair = [view.tensor, builder.floats(constant.ravel(), "constant")]
+            result = builder.emit(
+                kind, pair[::-1] if constant is left else pair, view.tensor.shape, **options
+            )
+            return builder.restore(result.reshape(view.shape), order)
     tensors = [builder.arrange(operand, order) for operand in operands]
     return builder.restore(builder.emit(kind, tensors, [shape[axis] for axis in order], **options), order)
+
+
+def _meets_in_place(view: Value, constant: NDArray[Any]) -> bool:
+    """Whether the constant suits the tensor as it lies, so that it can fold into the producer."""
+    if constant.size == 1:
+        return view.is_in_order
+    is_vector = constant.size == max(constant.shape)
+    return view.is_in_order and is_vector and constant.size == view.shape[-1] == view.tensor.shape[-1]
 
 
 def _affine(builder: Builder, value: Value, factor: NDArray[Any], offset: NDArray[Any]) -> Value:

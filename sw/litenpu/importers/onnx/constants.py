@@ -55,7 +55,7 @@ def _gather(node: Node) -> ArrayLike:
 def _range(node: Node) -> ArrayLike:
     start, end, step = (node.constant(position).item() for position in range(3))
     _limited(node, (math.ceil((end - start) / step),))
-    return np.arange(start, end, step, node.constant(0).dtype)
+    return np.asarray(np.arange(start, end, step), node.constant(0).dtype)
 
 
 def _fill(node: Node) -> ArrayLike:

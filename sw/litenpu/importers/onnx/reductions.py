@@ -16,6 +16,7 @@ _REDUCTIONS = {
     "ReduceMean": "MEAN",
     "ReduceMax": "REDUCE_MAX",
     "ReduceMin": "REDUCE_MIN",
+    "ReduceSum": "SUM",
 }
 
 

@@ -1,0 +1,58 @@
+"""Runs the commands and the Python in the user guides."""
+
+import re
+import shlex
+import shutil
+
+import click
+import numpy as np
+import pytest
+from PIL import Image
+
+from litenpu.cli import COMMANDS, litenpu
+from tests.sw.cli.kit import ROOT
+from tests.sw.onnx.test_exporters import EXPORTED
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def lay_out_pictures(folder, classes):
+    """The files that the guides assume a reader has."""
+    rng = np.random.default_rng(0)
+    names = ["cat", "dog", "fox", "owl", "yak"][:classes]
+    (folder / "labels.txt").write_text("\n".join(names))
+    for path in ["photo.jpg", *(f"{part}/{name}/1.png" for part in ("train", "test") for name in names)]:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (18, 24, 3), np.uint8)).save(folder / path)
+
+
+@pytest.mark.parametrize(
+    ("page", "model", "classes"),
+    [("keras.md", "classifier_keras.tflite", 5), ("pytorch.md", "mobile_dynamo.onnx", 4)],
+)
+def test_commands(cli, sim_target, tmp_path, monkeypatch, page, model, classes):
+    monkeypatch.chdir(tmp_path)
+    lay_out_pictures(tmp_path, classes)
+    shutil.copy(EXPORTED / model, f"model{(EXPORTED / model).suffix}")
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").replace("lab-pc:1234", sim_target).splitlines()
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("litenpu ")]
+    assert len(commands) >= 4
+    for command in commands:
+        outcome = cli(*command)
+        assert outcome.status == 0, outcome.err
+
+
+def test_python(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec("\n".join(blocks("python-api.md", "python")), {})
+    assert re.fullmatch(r"0 \d+\n0\n", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_has_every_option(name):
+    page = (ROOT / "docs" / "cli.md").read_text()
+    assert f"litenpu {name}" in page
+    for parameter in litenpu.get_command(None, name).params:
+        assert not isinstance(parameter, click.Option) or parameter.opts[0] in page
