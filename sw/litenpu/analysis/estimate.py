@@ -19,9 +19,6 @@ JOB_CYCLES = 330
 PROGRAM_CYCLES = 130
 """System cycles in which the firmware starts a program and checks its end."""
 
-CPU_SLOWDOWN = {16: 1.0, 128: 1.2}
-"""By the DRAM port's width. The CPU waits longer for DDR3 than for the SDR of these figures."""
-
 KERNEL_CYCLES = {
     (StepKind.SOFTMAX, 1): (1400, 780, 134),
     (StepKind.SOFTMAX, 2): (1200, 300, 394),
@@ -49,7 +46,7 @@ def estimate(image: Image, board: Board) -> Figures:
         else:
             core, firmware = core + cycles, firmware + PROGRAM_CYCLES
             records += traced
-    firmware *= CPU_SLOWDOWN[board.port_bits] * board.array_mhz / board.system_mhz
+    firmware *= timing.dram_of(board).cpu_slowdown * board.array_mhz / board.system_mhz
     warm = core + firmware
     return Figures(image, board, by_layer(image, records), round(firmware), round(warm), round(warm + setup))
 

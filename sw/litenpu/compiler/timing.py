@@ -34,6 +34,25 @@ RING_ROW_GAP = 2
 
 
 @dataclass(frozen=True)
+class Dram:
+    """What a kind of DRAM costs beyond its bandwidth, as measured on the simulated SoCs."""
+
+    page_bytes: int
+    miss_cycles: float
+    """For each page that strided writes open."""
+    turning: float
+    """The share by which reads slow down while there are writes between them."""
+    cpu_slowdown: float
+
+
+SDR, DDR3 = Dram(1024, 4, 0.08, 1.0), Dram(2048, 10, 0.15, 1.2)
+
+
+def dram_of(board: Board) -> Dram:
+    return DDR3 if board.port_bits > 32 else SDR
+
+
+@dataclass(frozen=True)
 class Transfer:
     """The cost of a LOAD. `ring_rows` is 0 unless it fills a ring."""
 
@@ -64,19 +83,19 @@ def bandwidth(board: Board) -> float:
     return min(WORD_BYTES, board.dram_bytes_per_cycle)
 
 
-def _words(address: int, size: int, *pitches: int) -> float:
-    """DMA words that a piece of `size` bytes touches, on average over all that `pitches` lead to."""
-    grain = math.gcd(WORD_BYTES, *pitches)
-    starts = range(address % grain, WORD_BYTES, grain) if grain < WORD_BYTES else [address % WORD_BYTES]
-    return sum(-(-(start + size) // WORD_BYTES) for start in starts) / len(starts)
+def _moved(unit: int, address: int, size: int, *pitches: int) -> float:
+    """Bytes in the whole units that a piece touches, on average over all places that `pitches` lead to."""
+    grain = math.gcd(unit, *pitches)
+    starts = range(address % grain, unit, grain)
+    return unit * sum(-(-(start + size) // unit) for start in starts) / len(starts)
 
 
 def transfer(load: Mapping[str, int], board: Board) -> Transfer:
     rows = load["rows"]
-    size = round(
-        rows * WORD_BYTES * _words(load["address"], load["length"], load["pitch"] if rows > 1 else 0)
-    )
-    cycles = max(size / bandwidth(board), rows * ROW_CYCLES)
+    row = load["address"], load["length"], load["pitch"]
+    size = round(rows * _moved(WORD_BYTES, *row))
+    moved = rows * _moved(max(WORD_BYTES, board.port_bits // 8), *row)
+    cycles = max(moved / bandwidth(board), rows * ROW_CYCLES)
     return Transfer(size, cycles, rows, load["ring_rows"] if load["target"] == Target.RING else 0)
 
 
@@ -90,26 +109,40 @@ def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work
         for length, count in Counter(lengths[:-1]).items()
     )
     row_cycles += RING_ROW_GAP if command["ring_bytes"] else 0
-    write_bytes, write_words = 0, 0.0
-    if command["to_dram"] and not command["hold"]:
-        itemsize = 1 + command["wide_output"]
-        pixels = rows // command["pool_height"] * command["out_pixels"]
-        pitches = command["out_row_step"], command["out_group_step"], command["out_pixel_step"]
-        write_bytes = pixels * ((groups - 1) * width + command["tail"]) * itemsize
-        write_words = pixels * _words(command["address"], command["tail"] * itemsize, *pitches)
-        write_words += pixels * (groups - 1) * _words(command["address"], width * itemsize, *pitches)
+    write_bytes, write_cycles = _writes(command, board)
     overhead = COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0)
     return Work(
         rows * command["pixels"] * sum(lengths),
         rows * row_cycles + overhead,
         overhead,
         write_bytes,
-        write_words * WORD_BYTES / bandwidth(board),
+        write_cycles,
         rows,
         command["row_stride"],
         command["span"],
         max(0, command["top"] + command["span"]),
     )
+
+
+def _writes(command: Mapping[str, int], board: Board) -> tuple[int, float]:
+    """The bytes that a COMPUTE writes to DRAM, and the cycles for which that takes the port."""
+    if not command["to_dram"] or command["hold"]:
+        return 0, 0.0
+    pixels = command["rows"] // command["pool_height"] * command["out_pixels"]
+    whole, tail = (command[name] << command["wide_output"] for name in ("group_width", "tail"))
+    groups, step, dram = command["groups"], command["out_pixel_step"], dram_of(board)
+    pitches = command["out_row_step"], command["out_group_step"], step
+
+    def moved(size: int) -> float:
+        touched = _moved(board.port_bits // 8, command["address"], size, *pitches)
+        return min(touched, max(size, step)) if step and groups == 1 else touched  # Neighbours share a word.
+
+    misses = groups * min(1, step / dram.page_bytes) if step > whole else 0
+    pieces = (groups - 1) * -(-whole // WORD_BYTES) + -(-tail // WORD_BYTES)
+    cycles = max(
+        pieces, ((groups - 1) * moved(whole) + moved(tail)) / bandwidth(board) + misses * dram.miss_cycles
+    )
+    return pixels * ((groups - 1) * whole + tail), pixels * cycles
 
 
 def _group_cycles(command: Mapping[str, int], steps: int, columns: int, config: Config) -> int:
@@ -128,7 +161,7 @@ class Timeline:
     def __init__(self, board: Board, program_bytes: int | None = None) -> None:
         """Without `program_bytes`, the commands are taken to lie in the middle of a long program."""
         self.ends: list[float] = []
-        self._rate = bandwidth(board)
+        self._rate, self._turning = bandwidth(board), dram_of(board).turning
         self._turn = PORT_TURN * board.array_mhz / board.system_mhz
         ahead = min(program_bytes or 0, PROGRAM_AHEAD)
         self._unfetched = math.inf if program_bytes is None else program_bytes - ahead
@@ -171,7 +204,7 @@ class Timeline:
             return
         traffic = fetching + work.write_cycles
         if self._ring:
-            traffic += self._ring.cycles
+            traffic += self._ring.cycles * (1 + self._turning * (work.write_bytes > 0))
             last_row = work.cycles / work.rows
             exposed = DRAM_LATENCY + max(0.0, last_row - work.write_cycles / work.rows)
             duration = max(_ring_cycles(work, self._ring), traffic + exposed)
@@ -179,7 +212,9 @@ class Timeline:
             self._ring = None
         else:
             turns = work.write_cycles + self._turn if work.write_bytes else 0.0
-            duration = max(work.cycles, traffic + min(sum(self._queue), turns))
+            reading = min(sum(self._queue), turns)
+            traffic += reading * self._turning
+            duration = max(work.cycles, traffic + reading)
             idle = duration - traffic
         self._now += duration
         self.ends.append(self._now)

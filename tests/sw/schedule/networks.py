@@ -202,10 +202,10 @@ def random_inputs(image, seed=0):
     return [port.decode(rng.bytes(port.size)) for port in image.inputs]
 
 
-def assert_exact(network, board, **options):
+def assert_exact(network, board, device=None, **options):
     """The image is free of races, and gives numpy's results when cold and when warm. Returns the image."""
     image = compiled(network, board, **options)
-    device = checked_emulator(board)
+    device = device or checked_emulator(board)
     handle = device.load(image.device)
     for seed in range(2):
         inputs = random_inputs(image, seed)

@@ -15,14 +15,18 @@ def seeds(quick, full):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(quick, full))]
 
 
+def random_model(seed):
+    return random_graph(seed, dtype="int16" if seed % 5 == 4 else "int8")
+
+
 def core_for(seed):
     return list(CORES.values())[seed % len(CORES)]
 
 
-def assert_matches_oracle(model, board, count=2, **options):
+def assert_matches_oracle(model, board, device=None, count=2, **options):
     oracle = Oracle(model)
     image = compile_graph(oracle.graph, board, **options)
-    device = checked_emulator(board)
+    device = device or checked_emulator(board)
     handle = device.load(image.device)
     for inputs in sample_inputs(oracle.graph, count=count):
         outputs = image.unpack_outputs(device.run(handle, image.pack_inputs(inputs)).output)
@@ -38,7 +42,7 @@ def test_random_network(seed):
 
 @pytest.mark.parametrize("seed", seeds(42, 600))
 def test_random_graph(seed):
-    assert_matches_oracle(random_graph(seed, dtype="int16" if seed % 5 == 4 else "int8"), core_for(seed))
+    assert_matches_oracle(random_model(seed), core_for(seed))
 
 
 @pytest.mark.parametrize("seed", range(4))

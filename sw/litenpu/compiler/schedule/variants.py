@@ -1,5 +1,6 @@
 """Other ways to write an operation, which give the same bytes and may suit the core better."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -61,27 +62,38 @@ def _orientations(operation: Operation, on_chip: bool) -> Iterator[Operation]:
 
 
 def _flattened(operation: Operation, config: Config) -> Iterator[list[Operation]]:
-    """Where every element is treated alike, the shape can be one that fills the array's columns."""
-    views, output = (*operation.inputs, operation.output), operation.output
-    pointwise = operation.weights is None and not operation.pool.mode and not operation.broadcast
-    same_shape = all((view.height, view.width) == (output.height, output.width) for view in views)
-    if not (pointwise and same_shape and operation.window == Window(pad_value=operation.window.pad_value)):
+    """Where each result depends on its own element alone, the shape can be one that fills the columns."""
+    views, output, scales = (*operation.inputs, operation.output), operation.output, len(operation.scale.bias)
+    if operation.weights is not None or operation.pool.mode or operation.broadcast:
         return
-    if len(operation.scale.bias) > 1 or not all(map(ops.is_dense, views)):
+    if operation.window != Window(pad_value=operation.window.pad_value):
+        return
+    if not all(
+        ops.is_dense(view) and (view.height, view.width) == (output.height, output.width) for view in views
+    ):
         return
 
-    def part(start: int, height: int, channels: int) -> Operation:
+    def part(start: int, height: int, width: int, channels: int) -> Operation:
         def reshape(view: View) -> View:
-            pitch, offset = channels * view.itemsize, view.offset + start * view.itemsize
-            return View(view.buffer, height, 1, channels, view.itemsize, pitch, pitch, offset)
+            pixel, offset = channels * view.itemsize, view.offset + start * view.itemsize
+            return View(view.buffer, height, width, channels, view.itemsize, width * pixel, pixel, offset)
 
-        return replace(operation, inputs=tuple(map(reshape, operation.inputs)), output=reshape(output))
+        scale = ops.pick_scale(operation.scale, np.arange(channels) % scales)
+        return replace(
+            operation, inputs=tuple(map(reshape, operation.inputs)), output=reshape(output), scale=scale
+        )
 
-    row = min(FLAT_ROW_BYTES, config.map_bytes // 32) // operation.itemsize
-    rows, rest = divmod(output.height * output.width * output.channels, row)
-    yield [part(*shape) for shape in ((0, rows, row), (rows * row, 1, rest)) if min(shape[1:])]
-    if rows and rest:
-        yield [part(0, 1, rows * row + rest)]
+    total, channels = output.height * output.width * output.channels, math.lcm(scales, config.cols)
+    width = min(FLAT_ROW_BYTES, config.map_bytes // 32) // operation.itemsize // channels
+    if width:
+        rows, rest = divmod(total, width * channels)
+        yield [
+            part(*shape)
+            for shape in ((0, rows, width, channels), (total - rest, 1, 1, rest))
+            if min(shape[1:])
+        ]
+    if scales == 1 and total <= config.map_bytes:
+        yield [part(0, 1, 1, total)]
 
 
 def _dense_forms(
