@@ -52,7 +52,7 @@ class Writer(LiteXModule):
         self.busy = Signal()
 
         self.queue = stored_in("block", stream.SyncFIFO(payloads.PIECE, QUEUE_DEPTH, buffered=True))
-        self.head = buffer(payloads.PIECE)
+        self.head = buffer(payloads.PIECE, skid=True)
         self.sink = self.queue.sink
         self.sync += self.room.eq(self.queue.level < QUEUE_DEPTH - IN_FLIGHT)
 

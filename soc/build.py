@@ -20,7 +20,10 @@ from litenpu.soc.targets import TARGETS
 _log = logging.getLogger(__name__)
 
 DEFAULT_SEED = 1
-SYNTHESIS = "synth_ecp5 -nowidelut"
+# By default ABC lets every path grow as deep as the slowest, which is the CPU's, and the array misses its
+# clock. `-t` keeps each path as shallow as it can be, and 1,000 ps is about what a wire takes on this chip.
+_LUT_MAPPING = "+&scorr;&sweep;&dc2;&dch,-f;&if,-W,1000,-t"
+SYNTHESIS = f"scratchpad -set abc9.W 1000; scratchpad -set abc9.script {_LUT_MAPPING}; synth_ecp5 -nowidelut"
 PLACEMENT: tuple[str, ...] = ()
 
 _RESOURCES = {

@@ -6,7 +6,7 @@ from liteeth.core import LiteEthUDPIPCore
 from liteeth.frontend.etherbone import LiteEthEtherbone
 from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTBone
-from litex.soc.interconnect import stream
+from litex.soc.interconnect import stream, wishbone
 from migen import If
 
 from litenpu.soc.integration import SoC
@@ -36,6 +36,19 @@ class SerialPHY(LiteXModule):
         self.fifo = stream.SyncFIFO([("data", 8)], 16)
         self.comb += phy.source.connect(self.fifo.sink)
         self.sink, self.source = phy.sink, self.fifo.source
+
+
+def register_cpu_replies(soc: SoC) -> None:
+    """Give the CPU its data a cycle later, which halves the SoC's longest path: arbiter, slave, CPU stall."""
+    cpu = soc.bus.masters["cpu_bus1"]
+    soc.bus.masters["cpu_bus1"] = bus = wishbone.Interface.like(cpu)
+    answered = cpu.ack | cpu.err
+    soc.comb += [
+        cpu.connect(bus, omit={"cyc", "stb", "ack", "err", "dat_r"}),
+        bus.cyc.eq(cpu.cyc & ~answered),
+        bus.stb.eq(cpu.stb & ~answered),
+    ]
+    soc.sync += [cpu.ack.eq(bus.ack), cpu.err.eq(bus.err), cpu.dat_r.eq(bus.dat_r)]
 
 
 def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:

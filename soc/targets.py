@@ -14,7 +14,14 @@ from migen import ClockDomain
 
 from litenpu.formats.boards import Board
 from litenpu.soc.integration import SoC, add_npu
-from litenpu.soc.system import IP_ADDRESS, SOC_ARGUMENTS, SerialPHY, add_etherbone, add_uartbone
+from litenpu.soc.system import (
+    IP_ADDRESS,
+    SOC_ARGUMENTS,
+    SerialPHY,
+    add_etherbone,
+    add_uartbone,
+    register_cpu_replies,
+)
 
 MEMTEST_BYTES = 256 * 1024
 
@@ -89,6 +96,7 @@ def board_soc(board: Board, ip_address: str = IP_ADDRESS) -> SoC:
     platform = soc.platform
     _add_array_clock(soc, board.array_mhz * 1e6)
     add_npu(soc, board.config, clk_freq=board.array_mhz * 1e6, with_server=True, name=board.name)
+    register_cpu_replies(soc)
     add_uartbone(soc, SerialPHY(platform.request("serial"), soc.sys_clk_freq), soc.sys_clk_freq)
     if target.has_ethernet:
         phy = LiteEthPHYRGMII(platform.request("eth_clocks"), platform.request("eth"), rx_delay=0)

@@ -8,10 +8,10 @@ from migen import If, Signal
 
 from litenpu.formats.boards import Board
 from litenpu.formats.protocol import State
-from litenpu.soc.integration import add_npu
+from litenpu.soc.integration import SoC, add_npu
 from litenpu.soc.sim import models
 from litenpu.soc.sim.options import Options
-from litenpu.soc.system import SOC_ARGUMENTS, add_etherbone, add_uartbone
+from litenpu.soc.system import SOC_ARGUMENTS, add_etherbone, add_uartbone, register_cpu_replies
 from litenpu.soc.targets import TARGETS
 
 MEMTEST_BYTES = 128
@@ -38,79 +38,79 @@ def _platform() -> Any:
     return GenericPlatform("simulator", io, name="simulator")
 
 
-class SimulatedSoC(SoCCore):
-    """Out: `activity` tells the harness when the SoC, the array's clock and the core have work to do."""
+def simulated_soc(board: Board, options: Options) -> SoC:
+    """Its `activity` pins tell the harness when the SoC, the array's clock and the core have work to do."""
+    target = TARGETS[board.name]
+    phy_settings, dram_module = target.dram(board)
+    platform = _platform()
+    pins = {group: platform.request(group) for group in _PINS}
 
-    def __init__(self, board: Board, options: Options) -> None:
-        target = TARGETS[board.name]
-        phy_settings, dram_module = target.dram(board)
-        platform = _platform()
-        pins = {group: platform.request(group) for group in _PINS}
-        self.crg = models.Clocks(pins["clocks"])
+    arguments = dict(SOC_ARGUMENTS)
+    if options.standalone:
+        arguments.update(integrated_rom_size=1 << 20, integrated_sram_size=1 << 14)
+    if options.caches:
+        arguments.update(cpu_variant="standard")
+    soc: SoC = SoCCore(platform, board.system_mhz * 1e6, ident=f"Simulated LiteNPU {board.name}", **arguments)
+    soc.crg = models.Clocks(pins["clocks"])
+    register_cpu_replies(soc)
+    soc.add_config("BIOS_NO_DELAYS")
+    soc.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
 
-        arguments = dict(SOC_ARGUMENTS)
-        if options.standalone:
-            arguments.update(integrated_rom_size=1 << 20, integrated_sram_size=1 << 14)
-        if options.caches:
-            arguments.update(cpu_variant="standard")
-        super().__init__(
-            platform, board.system_mhz * 1e6, ident=f"Simulated LiteNPU {board.name}", **arguments
-        )
-        self.add_config("BIOS_NO_DELAYS")
-        self.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
+    soc.dram_model = models.dram_model(phy_settings, dram_module)
+    soc.add_sdram("sdram", soc.dram_model, dram_module, l2_cache_size=8192 if options.caches else 0)
+    port = soc.sdram.crossbar.get_port()
+    if options.faults:
+        soc.faults = models.DramFaults(soc.dram_model, port)
+        port = soc.faults.port
+    add_npu(
+        soc,
+        board.config,
+        clk_freq=board.array_mhz * 1e6,
+        with_server=not options.standalone,
+        name=board.name,
+        port=port,
+        tick=pins["clocks"].tick,
+    )
 
-        self.dram_model = models.dram_model(phy_settings, dram_module)
-        self.add_sdram("sdram", self.dram_model, dram_module, l2_cache_size=8192 if options.caches else 0)
-        port = self.sdram.crossbar.get_port()
-        if options.faults:
-            self.faults = models.DramFaults(self.dram_model, port)
-            port = self.faults.port
-        add_npu(
-            self,
-            board.config,
-            clk_freq=board.array_mhz * 1e6,
-            with_server=not options.standalone,
-            name=board.name,
-            port=port,
-            tick=pins["clocks"].tick,
-        )
+    _add_links(soc, pins, options)
+    _report_activity(soc, pins["activity"], options)
+    return soc
 
-        self._add_links(pins, options)
-        self._report_activity(pins["activity"], options)
 
-    def _add_links(self, pins: dict[str, Any], options: Options) -> None:
-        phy = models.BytePHY(pins["link"], self.crg.resetting)
-        if options.serial_phy:
-            add_uartbone(self, models.SerialCable(phy, self.sys_clk_freq), self.sys_clk_freq)
-        else:
-            add_uartbone(self, phy, 10 * LINK_TIMEOUT_CYCLES)
-        if options.ethernet:
-            add_etherbone(self, models.EthernetPHY(pins["ethernet"], self.crg.resetting))
-        if options.standalone:
-            self.add_uart(uart_name="stub")
-            console = self.uart.source
-            self.comb += [pins["console"].valid.eq(console.valid), pins["console"].data.eq(console.data)]
+def _add_links(soc: SoC, pins: dict[str, Any], options: Options) -> None:
+    phy = models.BytePHY(pins["link"], soc.crg.resetting)
+    if options.serial_phy:
+        add_uartbone(soc, models.SerialCable(phy, soc.sys_clk_freq), soc.sys_clk_freq)
+    else:
+        add_uartbone(soc, phy, 10 * LINK_TIMEOUT_CYCLES)
+    if options.ethernet:
+        add_etherbone(soc, models.EthernetPHY(pins["ethernet"], soc.crg.resetting))
+    if options.standalone:
+        soc.add_uart(uart_name="stub")
+        console = soc.uart.source
+        soc.comb += [pins["console"].valid.eq(console.valid), pins["console"].data.eq(console.data)]
 
-    def _report_activity(self, pins: Any, options: Options) -> None:
-        """Between jobs the array's clock stands still, which makes transfers to DRAM many times faster."""
-        core_busy = self.npu.status.fields.busy
-        self.sync += pins.core.eq(core_busy)
-        if options.standalone:
-            self.comb += [pins.system.eq(1), pins.array.eq(1)]
-            return
 
-        hosts = [bus for name, bus in self.bus.masters.items() if not name.startswith("cpu")]
-        in_dram = self.bus.regions["main_ram"].decoder(hosts[0])
-        state = self.npu_mailbox.state.storage
-        working = self.npu_mailbox.waiting.status | (state == State.WORKING) | core_busy
-        run_on = Signal(max=ARRAY_RUN_ON_CYCLES + 1, reset=ARRAY_RUN_ON_CYCLES)
-        self.sync += [
-            If(run_on != 0, run_on.eq(run_on - 1)),
-            If(working, run_on.eq(ARRAY_RUN_ON_CYCLES)),
-            [If(bus.cyc & ~in_dram(bus.adr), run_on.eq(ARRAY_RUN_ON_CYCLES)) for bus in hosts],
-        ]
-        self.comb += [
-            pins.array.eq(run_on != 0),
-            pins.system.eq(pins.array | (state != State.IDLE) | self.uartbone.timer.wait),
-            [If(bus.cyc, pins.system.eq(1)) for bus in hosts],
-        ]
+def _report_activity(soc: SoC, pins: Any, options: Options) -> None:
+    """Between jobs the array's clock stands still, which makes transfers to DRAM many times faster."""
+    core_busy = soc.npu.status.fields.busy
+    soc.sync += pins.core.eq(core_busy)
+    if options.standalone:
+        soc.comb += [pins.system.eq(1), pins.array.eq(1)]
+        return
+
+    hosts = [bus for name, bus in soc.bus.masters.items() if not name.startswith("cpu")]
+    in_dram = soc.bus.regions["main_ram"].decoder(hosts[0])
+    state = soc.npu_mailbox.state.storage
+    working = soc.npu_mailbox.waiting.status | (state == State.WORKING) | core_busy
+    run_on = Signal(max=ARRAY_RUN_ON_CYCLES + 1, reset=ARRAY_RUN_ON_CYCLES)
+    soc.sync += [
+        If(run_on != 0, run_on.eq(run_on - 1)),
+        If(working, run_on.eq(ARRAY_RUN_ON_CYCLES)),
+        [If(bus.cyc & ~in_dram(bus.adr), run_on.eq(ARRAY_RUN_ON_CYCLES)) for bus in hosts],
+    ]
+    soc.comb += [
+        pins.array.eq(run_on != 0),
+        pins.system.eq(pins.array | (state != State.IDLE) | soc.uartbone.timer.wait),
+        [If(bus.cyc, pins.system.eq(1)) for bus in hosts],
+    ]
