@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 
 from litenpu.analysis.figures import Figures, by_layer
-from litenpu.analysis.resources import arrays_that_fit
-from litenpu.compiler import retarget, timing
+from litenpu.compiler import timing
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import COMPUTE, LOAD, SEGMENT, Opcode, Target
 from litenpu.formats.image import StepKind
@@ -49,15 +48,6 @@ def estimate(image: Image, board: Board) -> Figures:
     firmware *= timing.dram_of(board).cpu_slowdown * board.array_mhz / board.system_mhz
     warm = core + firmware
     return Figures(image, board, by_layer(image, records), round(firmware), round(warm), round(warm + setup))
-
-
-def best_array(board: Board, image: Image | None = None) -> Board:
-    """`board` with the largest array that fits, and among several such the one that runs `image` fastest."""
-    fitting = list(arrays_that_fit(board))
-    largest = [each for each in fitting if each.config.macs == fitting[0].config.macs]
-    if image is None or len(largest) == 1:
-        return largest[0]
-    return min(largest, key=lambda each: estimate(retarget(image, each), each).warm)
 
 
 def _kernel_cycles(image: bytes, step: SimpleNamespace) -> int:

@@ -1,6 +1,5 @@
 """What a board's SoC takes of an ECP5 FPGA, from its configuration alone, and which arrays fit."""
 
-from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 from litenpu.formats.boards import Board
@@ -63,10 +62,9 @@ def _block_rams(config: Config) -> int:
     )
 
 
-def arrays_that_fit(board: Board) -> Iterator[Board]:
-    """`board` with each array that its FPGA has room for, the largest first."""
+def best_array(board: Board) -> Board:
+    """`board` with the largest array that fits. Among equals, more rows leave the lanes less to do."""
     sizes = [(1 << rows, 1 << cols) for rows in range(5) for cols in range(1, 5) if rows + cols >= 2]
-    for rows, cols in sorted(sizes, key=lambda size: (-size[0] * size[1], -size[0])):
-        candidate = board.with_array(rows, cols)
-        if resources(candidate).within(CHIPS[board.name]):
-            yield candidate
+    boards = (board.with_array(*size) for size in sizes)
+    fitting = [each for each in boards if resources(each).within(CHIPS[board.name])]
+    return max(fitting, key=lambda each: (each.config.macs, each.config.rows))

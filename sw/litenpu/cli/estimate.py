@@ -4,9 +4,9 @@ from dataclasses import asdict, astuple
 
 import click
 
-from litenpu.analysis.estimate import best_array, estimate
+from litenpu.analysis.estimate import estimate
 from litenpu.analysis.figures import HEADERS, NUMBER_COLUMNS
-from litenpu.analysis.resources import CHIPS, resources
+from litenpu.analysis.resources import CHIPS, best_array, resources
 from litenpu.cli.console import print_json, print_table
 from litenpu.cli.options import ModelOptions, board_options, json_option, model_options
 from litenpu.formats.boards import Board
@@ -26,7 +26,7 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
     """
     figures = None if model is None else estimate(model.prepare().compile(board), board)
     used, chip = resources(board), CHIPS[board.name]
-    array, best = _size(board), _size(best_array(board, figures.image if figures else None))
+    array, best = _size(board), _size(best_array(board))
     if as_json:
         core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
         sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}

@@ -2,12 +2,11 @@
 
 import inspect
 import sys
-from enum import IntEnum
 from pathlib import Path
 
 from litenpu import archive
 from litenpu.formats import commands, config, image, kernels
-from litenpu.formats.layout import Layout
+from litenpu.formats.markdown import enumeration, layout_table
 
 _NOTE = "<!-- Generated: python -m litenpu.compiler.reference docs -->"
 
@@ -123,26 +122,6 @@ data classes, and `root` has the fields of `litenpu.image.Image`. Nothing is unp
 """
 
 
-def _prose(text: str) -> str:
-    """Markdown would take a power's two stars for bold type."""
-    return inspect.cleandoc(text).replace("**", "^")
-
-
-def _layout(layout: Layout) -> str:
-    rows = (
-        f"| `{field.name}` | {position} | {field.bits}{', signed' * field.signed} | {_prose(field.doc)} |"
-        for field, position in layout.positions()
-    )
-    return "\n".join(
-        [f"{layout.size} bytes.\n", "| field | first bit | bits | meaning |", "|---|---|---|---|", *rows]
-    )
-
-
-def _enumeration(kind: type[IntEnum]) -> str:
-    values = ", ".join(f"{member.value} `{member.name}`" for member in kind)
-    return f"**{kind.__name__}**: {values}.\n{_prose(kind.__doc__ or '')}".strip()
-
-
 def pages() -> dict[str, str]:
     """The text of each page, by its file's name."""
     enumerations = ("Opcode", "Region", "Target", "Operand", "Rounding", "Pool", "Fault")
@@ -160,16 +139,16 @@ def pages() -> dict[str, str]:
             introduction=inspect.getdoc(commands),
             constant_size=commands.CONSTANT.size,
             table_bytes=commands.TABLE_BYTES,
-            enumerations="\n\n".join(_enumeration(getattr(commands, name)) for name in enumerations),
-            **{layout.name: _layout(layout) for layout in command_layouts},
+            enumerations="\n\n".join(enumeration(getattr(commands, name)) for name in enumerations),
+            **{layout.name: layout_table(layout) for layout in command_layouts},
         ),
         "image-format.md": _IMAGE.format(
             note=_NOTE,
             version=image.VERSION,
             word=config.WORD_BYTES,
-            kinds=_enumeration(image.StepKind),
-            prefix=_layout(archive.PREFIX),
-            **{layout.name: _layout(layout) for layout in image_layouts},
+            kinds=enumeration(image.StepKind),
+            prefix=layout_table(archive.PREFIX),
+            **{layout.name: layout_table(layout) for layout in image_layouts},
         ),
     }
 

@@ -134,7 +134,13 @@ def make_pass(operation: Operation, recipe: Recipe, groups: range, config: Confi
         table = np.zeros((TABLE_BYTES // WORD_BYTES, WORD_BYTES), np.int8)
         table[:, : WORD_BYTES // 2] = scale.table.reshape(len(table), -1)
         blobs[Target.TABLES] = Blob(TABLE_BYTES, table.tobytes)
+    _check_ranges(fields)
     return Pass(recipe, groups, channels, fields, blobs, segments)
+
+
+def _check_ranges(fields: Mapping[str, int]) -> None:
+    if any(value and int(value) not in _RANGES[name] for name, value in fields.items()):
+        raise Unfit
 
 
 def is_uniform(operation: Operation, recipe: Recipe) -> bool:
@@ -195,9 +201,8 @@ def make_task(part: Pass, staged: Staged, target: Location, board: Board, **extr
         "out_row_step": output.row_pitch if output.height > 1 else 0,
         "out_pixel_step": output.pixel_pitch if output.width > 1 else 0,
     }
+    _check_ranges(geometry)
     fields = {**part.fields, **geometry, **extra}
-    if any(int(value) not in _RANGES[name] for name, value in fields.items()):
-        raise Unfit
     offsets = tuple(
         (at + skipped if index in tile.broadcast else at - base) for index, at in enumerate(staged.addresses)
     )

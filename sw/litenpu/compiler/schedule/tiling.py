@@ -53,16 +53,19 @@ class Tiler:
         for part in parts:
             operation = replace(part, inputs=tuple(map(ops.tidy, part.inputs)))
             try:
-                tasks: Iterable[Task] = self._cheapest(self._ways(operation, split))
+                tasks: Iterable[Task] = self._cheapest(self._ways(operation))
             except Unfit:
-                if not split or operation.pool.mode:
+                if len(halves := self._slices(operation, 2)) > 1:
+                    tasks = self._tasks(halves, split)
+                elif split and not operation.pool.mode:
+                    tasks = split_sums(operation, self.site)
+                else:
                     raise
-                tasks = split_sums(operation, self.site)
             yield from tasks
 
-    def _ways(self, operation: Operation, split: bool) -> Iterator[Iterator[Task]]:
+    def _ways(self, operation: Operation) -> Iterator[Iterator[Task]]:
         remote, streams = self.site.remote, operation.streams
-        pitch, depth = (streams[0].pixel_pitch, ops.pixel_bytes(streams[0])) if streams else (0, 0)
+        pitch = streams[0].pixel_pitch if streams else 0
         if not any(map(remote, operation.inputs)):
             yield self._passes(operation, pitch, staging.in_place)
             return
@@ -70,26 +73,35 @@ class Tiler:
             yield self._passes(operation, pitch, staging.through_ring)
         else:
             yield self._passes(operation, pitch, functools.partial(staging.in_tiles, pitch))
-        if pitch > depth and all(map(remote, streams)):
-            yield self._passes(operation, depth, functools.partial(staging.in_tiles, depth))
-        # Where outputs read only some input channels, halves have narrower rows and need no second pass.
-        width, channels = group_width(operation, self.site.board.config), operation.output.channels
-        half = -(-channels // width) // 2 * width
-        if half and (operation.origins is None or operation.origins[half]) and not self._is_easy(operation):
-            halves = ops.channels(operation, 0, half), ops.channels(operation, half, channels)
-            yield self._tasks(halves, split)
+        if streams and all(map(remote, streams)):
+            # Slices of channels have narrower rows, which need no strips, and need no second pass.
+            slices = self._slices(operation, math.ceil(self._excess(operation)))
+            if len(slices) > 1 or pitch > ops.pixel_bytes(streams[0]):
+                yield self._packed(slices)
 
-    def _is_easy(self, operation: Operation) -> bool:
-        """Whether a few whole rows, the weights and the constants are all sure to fit at once."""
+    def _packed(self, operations: Iterable[Operation]) -> Iterator[Task]:
+        """In tiles that leave out the channels which are not read."""
+        for operation in operations:
+            depth = ops.pixel_bytes(operation.streams[0])
+            yield from self._passes(operation, depth, functools.partial(staging.in_tiles, depth))
+
+    def _slices(self, operation: Operation, count: int) -> list[Operation]:
+        """About `count` slices of whole groups, if each then reads only some of the input's channels."""
+        width, channels = group_width(operation, self.site.board.config), operation.output.channels
+        size = math.ceil(channels / width / count) * width
+        if size >= channels or (operation.origins is not None and not operation.origins[size]):
+            return [operation]
+        return [ops.channels(operation, at, min(at + size, channels)) for at in range(0, channels, size)]
+
+    def _excess(self, operation: Operation) -> float:
+        """By what factor a few whole rows, the weights or the constants exceed half of their memory."""
         config, weights, channels = self.site.board.config, operation.weights, operation.output.channels
-        rows = sum(min(view.height, operation.reach(Y, 2)) * ops.row_bytes(view) for view in operation.inputs)
+        pixels = (min(view.height, operation.reach(Y, 4)) * view.width for view in operation.streams)
+        rows = sum(pixels) * ops.pixel_bytes(operation.streams[0])
         scales = len(operation.scale.bias) if weights is None else channels
-        words = 0 if weights is None else -(-channels // config.cols) * weights[0].size
-        return (
-            rows <= len(self.site.workspace)
-            and scales <= config.constant_entries * config.lanes
-            and words <= config.weight_words
-        )
+        words = 0 if weights is None else math.ceil(channels / config.cols) * weights[0].size
+        constants = config.constant_entries * config.lanes
+        return 2 * max(rows / len(self.site.workspace), scales / constants, words / config.weight_words)
 
     def _cheapest(self, ways: Iterable[Iterator[Task]]) -> list[Task]:
         best: list[Task] = []
