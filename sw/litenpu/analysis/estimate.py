@@ -19,14 +19,17 @@ PROGRAM_CYCLES = 130
 """System cycles in which the firmware starts a program and checks its end."""
 
 KERNEL_CYCLES = {
-    (StepKind.SOFTMAX, 1): (1400, 780, 134),
+    (StepKind.SOFTMAX, 1): (1050, 780, 134),
     (StepKind.SOFTMAX, 2): (1200, 300, 394),
     (StepKind.LOG_SOFTMAX, 1): (1200, 2340, 338),
     (StepKind.LOG_SOFTMAX, 2): (1200, 2340, 600),
     (StepKind.ARG_MAX, 1): (900, 67, 28),
     (StepKind.ARG_MAX, 2): (900, 67, 34),
 }
-"""System cycles of a CPU kernel by element size: once, for each row, and for each element of typical data."""
+"""System cycles of a CPU kernel by element size: once, for each row, and for each element of typical data.
+
+They are fitted to the simulated ulx3s, but those of LOG_SOFTMAX and ARG_MAX on 16 bits are extrapolated.
+"""
 
 
 def estimate(image: Image, board: Board) -> Figures:

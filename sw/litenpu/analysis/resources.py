@@ -20,11 +20,11 @@ class Resources:
 _85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
 CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
 
-_AROUND_THE_CORE = {16: Resources(0, 20, 6000), 128: Resources(0, 30, 14000)}
+_AROUND_THE_CORE = {16: Resources(0, 16, 5200), 128: Resources(0, 22, 12_000)}
 """The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers, by the DRAM port's width."""
 
-_LUTS = {"fixed": 8000, "multiplier": 60, "column": 300, "lane": 1200, "fetched byte": 150}
-"""Fitted to the builds that docs/compiler.md lists."""
+_LUTS = {"fixed": 11_300, "multiplier": 45, "column": 180, "lane": 800, "fetched byte": 100}
+"""Fitted to the builds of ulx3s and ulx3s-25f."""
 
 _RAM_SHAPES = ((1, 16384), (2, 8192), (4, 4096), (9, 2048), (18, 1024), (36, 512))
 

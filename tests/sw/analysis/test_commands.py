@@ -116,6 +116,13 @@ def test_estimate_names_the_best_array_that_fits(cli):
     assert "The 16x16 array does not fit. The best that fits ulx3s-25f is 8x4." in outcome.out
 
 
+@pytest.mark.parametrize(("name", "built"), [("ulx3s", (156, 192, 30_302)), ("ulx3s-25f", (25, 47, 19_710))])
+def test_resources_are_those_that_nextpnr_reported(name, built):
+    estimated = dataclasses.astuple(resources(BOARDS[name]))
+    assert estimated[0] == built[0]
+    assert estimated == pytest.approx(built, rel=0.15)
+
+
 @pytest.mark.parametrize("name", BOARDS)
 def test_each_boards_own_core_fits(name):
     assert resources(BOARDS[name]).within(CHIPS[name])

@@ -24,22 +24,23 @@ def slow(*values):
 def assert_guarded(device, image, measured, target):
     handle = device.load(image.device)
     cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
+    print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
-    assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
+    assert measured is None or cycles <= measured + max(0.02 * measured, 200), "it has grown"
     assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=500)
 
 
 @pytest.mark.parametrize(
     ("board", "name", "measured", "target"),
     [
-        ("ulx3s", "kws_ref_model", 28_766, 36_000),
-        ("ulx3s", "pretrainedResnet_quant", 68_007, 75_000),
-        ("ulx3s", "vww_96_int8", 89_962, 110_000),
-        ("ulx3s", "ad01_int8", 13_788, 50_000),
-        ("ulx3s", "str_ww_ref_model", 11_742, 14_000),
-        ("ulx3s", "lenet5_int8", 6_684, 12_000),
-        slow("ecpix5", "yolov3_layer1_int8", 1_700_000, 1_700_000),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 5_000_000, 5_000_000),
+        ("ulx3s", "kws_ref_model", 27_668, 36_000),
+        ("ulx3s", "pretrainedResnet_quant", 66_992, 75_000),
+        ("ulx3s", "vww_96_int8", 89_241, 110_000),
+        ("ulx3s", "ad01_int8", 13_830, 50_000),
+        ("ulx3s", "str_ww_ref_model", 10_941, 14_000),
+        ("ulx3s", "lenet5_int8", 6_702, 12_000),
+        slow("ecpix5", "yolov3_layer1_int8", None, 1_700_000),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_241_205, 5_000_000),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, target):
@@ -51,9 +52,7 @@ def test_warm_cycles(simulators, board, name, measured, target):
 @pytest.mark.full
 def test_the_original_lenet_on_four_macs(simulators):
     with closing(simulators("ulx3s", "2x2").connect()) as device:
-        assert_guarded(
-            device, compile_graph(read_model(ORIGINAL_LENET).graph, device.board), 120_000, 120_000
-        )
+        assert_guarded(device, compile_graph(read_model(ORIGINAL_LENET).graph, device.board), None, 120_000)
 
 
 def convolution(shape, outputs, kernel):
@@ -71,7 +70,7 @@ def test_a_large_convolution_keeps_the_macs_busy(simulators):
     assert busy >= 0.92
 
 
-@pytest.mark.parametrize("kernel", [3, slow(5), slow(7)])
+@pytest.mark.parametrize("kernel", [3, 5, 7])
 def test_the_line_buffer_saves_traffic_and_a_spare_row_saves_time(simulator, kernel):
     network = convolution((32, 32, 16), 8, kernel)
     with closing(simulator.connect()) as device:
