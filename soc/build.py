@@ -24,7 +24,8 @@ DEFAULT_SEED = 1
 # clock. `-t` keeps each path as shallow as it can be, and 1,000 ps is about what a wire takes on this chip.
 _LUT_MAPPING = "+&scorr;&sweep;&dc2;&dch,-f;&if,-W,1000,-t"
 SYNTHESIS = f"scratchpad -set abc9.W 1000; scratchpad -set abc9.script {_LUT_MAPPING}; synth_ecp5 -nowidelut"
-PLACEMENT: tuple[str, ...] = ()
+# The static placer leaves shorter wires than the default one. router2 does not converge on this design.
+PLACEMENT = ("--placer", "static")
 
 _RESOURCES = {
     "luts": "TRELLIS_COMB",
