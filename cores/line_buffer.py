@@ -79,7 +79,7 @@ class WaterLevel(LiteXModule):
 
     `clear` empties the ring, before its load. `start` begins the COMPUTE that reads it. `row_written` and
     `row_read` (a row of sums) are pulses. The DMA may write the rows below `freed` plus the ring's slots, and
-    the reader may read those below `written`; `level` is what lies between.
+    the reader may read those below `written`; `level`, for waveforms, is what lies between.
     """
 
     def __init__(self, command: Value) -> None:

@@ -35,7 +35,7 @@ class Loader(LiteXModule):
         self.start = Signal()
         self.dram_read = endpoint(payloads.DRAM_READ)
         self.dram_data = endpoint(payloads.DRAM_DATA)
-        self.fills = {
+        self.fills: dict[Target, Value] = {
             target: endpoint(payloads.FILL) for target in Target if target not in (Target.NONE, Target.RING)
         }
         self.row_done = Signal()

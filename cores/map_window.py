@@ -5,7 +5,7 @@ from litex.soc.interconnect import wishbone
 from migen import Cat, If, Signal
 from migen.genlib.cdc import PulseSynchronizer
 
-from litenpu.cores.hdl import data_signal
+from litenpu.cores.hdl import Value, data_signal
 from litenpu.cores.operands import OperandFetch
 
 
@@ -16,7 +16,8 @@ class MapWindow(LiteXModule):
     """
 
     def __init__(self, fetch: OperandFetch) -> None:
-        self.bus = bus = wishbone.Interface(data_width=32, address_width=32, addressing="word")
+        bus: Value = wishbone.Interface(data_width=32, address_width=32, addressing="word")
+        self.bus = bus
 
         self.ask = PulseSynchronizer("sys", "core")
         self.answer = PulseSynchronizer("core", "sys")

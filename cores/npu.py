@@ -70,7 +70,7 @@ class NPU(LiteXModule):
         self._count_cycles(clock_domain)
 
     def _add_registers(self) -> None:
-        self.control = CSRStorage(
+        self.control: Value = CSRStorage(
             fields=[
                 CSRField(
                     "start", pulse=True, description="Run the program. Ignored while busy or after a fault."
@@ -82,7 +82,7 @@ class NPU(LiteXModule):
                 ),
             ]
         )
-        self.status = CSRStatus(
+        self.status: Value = CSRStatus(
             fields=[
                 CSRField("busy", description="A program or a reset is under way."),
                 CSRField(

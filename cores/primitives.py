@@ -65,9 +65,9 @@ def stored_in(style: Style, module: ModuleT) -> ModuleT:
 
     No stage uses a word that it reads in the cycle of its write, so block RAM needs no bypass logic.
     """
-    for special in module._fragment.specials:
-        if isinstance(special, Memory):
-            special.attr = {("ram_style", style), *([("no_rw_check", 1)] if style == "block" else [])}
+    memories: list[Value] = [special for special in module._fragment.specials if isinstance(special, Memory)]
+    for memory in memories:
+        memory.attr = {("ram_style", style), *([("no_rw_check", 1)] if style == "block" else [])}
     for _, child in module._submodules:
         stored_in(style, child)
     return module
