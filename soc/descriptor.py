@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from typing import Any
 
 from litex.gen import LiteXModule
 from litex.soc.interconnect import wishbone
@@ -19,7 +20,7 @@ class Descriptor(LiteXModule):
     """
 
     def __init__(self, contents: Callable[[], bytes]) -> None:
-        self.bus = wishbone.Interface(data_width=32, address_width=32, addressing="word")
+        self.bus: Any = wishbone.Interface(data_width=32, address_width=32, addressing="word")
         self._contents = contents
 
     def do_finalize(self) -> None:

@@ -41,10 +41,10 @@ def _bitstream(board: Board, ip_address: str) -> None:
 
 
 def _simulator(board: Board, **options: bool) -> None:
-    from litenpu.soc.sim.design import SimulatedSoC
+    from litenpu.soc.sim.design import simulated_soc
     from litenpu.soc.sim.options import Options
 
-    soc = SimulatedSoC(board, Options(**options))
+    soc = simulated_soc(board, Options(**options))
     write_headers(soc, ".")
     soc.init_rom("rom", [0], auto_size=False)
     fragment = soc.get_fragment()

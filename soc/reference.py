@@ -24,8 +24,8 @@ the driver that uses the core's registers.
 
 ## The core: `npu_*`
 
-Do not write what describes a program, or read its outcome, while `status.busy` is set. The bus region `npu_map`
-is a read-only window on the map memory, valid while the core is idle.
+Do not write what describes a program, or read its outcome, while `status.busy` is set. The bus region
+`npu_map` is a read-only window on the map memory, valid while the core is idle.
 
 {core}
 

@@ -1,5 +1,6 @@
 """What the boards' SoCs and the simulated one have in common beside the core: CPU, memories and links."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from liteeth.core import LiteEthUDPIPCore
@@ -57,13 +58,32 @@ def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:
     soc.bus.add_master("uartbone", soc.uartbone.wishbone)
 
 
+class _RegisteredUDP(LiteXModule):
+    """Stands in for LiteEth's UDP crossbar, with registers in both directions.
+
+    Without them `ready` runs from the MAC's transmitter through Etherbone back to its receiver in one cycle.
+    """
+
+    def __init__(self, crossbar: Any) -> None:
+        self.dw = crossbar.dw
+        self._get_port = crossbar.get_port
+
+    def get_port(self, number: int, dw: int, cd: str) -> SimpleNamespace:
+        port = self._get_port(number, dw=dw, cd=cd)
+        self.tx = stream.Buffer(port.sink.description, pipe_valid=True, pipe_ready=True)
+        self.rx = stream.Buffer(port.source.description, pipe_valid=True, pipe_ready=True)
+        self.comb += [self.tx.source.connect(port.sink), port.source.connect(self.rx.sink)]
+        return SimpleNamespace(sink=self.tx.sink, source=self.rx.source)
+
+
 def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
     """Etherbone with room for two of the longest bursts, and all but the PHY in the slow `sys` domain."""
     soc.ethphy = phy
     soc.ethcore = LiteEthUDPIPCore(
         phy, MAC_ADDRESS, ip_address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, rx_cdc_depth=512
     )
-    soc.etherbone = LiteEthEtherbone(soc.ethcore.udp, UDP_PORT, buffer_depth=256)
+    soc.udp_port = _RegisteredUDP(soc.ethcore.udp.crossbar)
+    soc.etherbone = LiteEthEtherbone(SimpleNamespace(crossbar=soc.udp_port), UDP_PORT, buffer_depth=256)
     # LiteX's PacketFIFO counts a packet again in each cycle that its last word waits for room, and locks up.
     fifo = soc.etherbone.record.receiver.fifo
     fifo.comb += If(~fifo.payload_fifo.sink.ready, fifo.param_fifo.sink.valid.eq(0))

@@ -25,7 +25,7 @@ _STREAMS = {"rx_valid": 1, "rx_data": 8, "tx_valid": 1, "tx_data": 8}
 _PINS = {
     "clocks": {"system": 1, "array": 1, "tick": 1},
     "activity": {"system": 1, "array": 1, "core": 1},
-    "link": {**_STREAMS, "rx_ready": 1},
+    "link": {**_STREAMS, "rx_ready": 1, "reconnected": 1},
     "console": {"valid": 1, "data": 8},
     "ethernet": {**_STREAMS, "clock": 1},
 }
@@ -83,6 +83,10 @@ def _add_links(soc: SoC, pins: dict[str, Any], options: Options) -> None:
         add_uartbone(soc, models.SerialCable(phy, soc.sys_clk_freq), soc.sys_clk_freq)
     else:
         add_uartbone(soc, phy, 10 * LINK_TIMEOUT_CYCLES)
+    # On a board, UARTBone's timeout is over long before a new server has started.
+    bridge, stale = soc.uartbone, Signal()
+    bridge.sync += stale.eq(pins["link"].reconnected | (stale & bridge.wishbone.cyc))
+    bridge.comb += If(stale & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))
     if options.ethernet:
         add_etherbone(soc, models.EthernetPHY(pins["ethernet"], soc.crg.resetting))
     if options.standalone:

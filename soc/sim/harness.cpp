@@ -49,6 +49,7 @@ struct Link {
     int listener, socket = -1;
     Inbox inbox;
     std::string outbox;
+    bool has_spoken = false;  // until it has, the SoC can only be answering an earlier connection
 
     void hang_up()
     {
@@ -56,6 +57,7 @@ struct Link {
         socket = -1;
         inbox.size = 0;
         outbox.clear();
+        has_spoken = false;
     }
 
     void enable(int option)
@@ -75,6 +77,7 @@ struct Link {
     {
         if (!inbox.fill(socket))
             return hang_up();
+        has_spoken = true;
 #ifdef TCP_QUICKACK
         enable(TCP_QUICKACK);  // litex_server writes a command in pieces, and waits for each to be acknowledged
 #endif
@@ -173,10 +176,13 @@ private:
             {ethernet.socket, POLLIN, 0},
         };
         poll(events, std::size(events), milliseconds);
-        if (events[1].revents)
+        if (events[1].revents) {
             link.accept_connection();
-        else if (events[2].revents)
+            soc.link_rx_valid = 0;
+            soc.link_reconnected = 1;
+        } else if (events[2].revents) {
             link.receive();
+        }
 
         // The lock's lease runs in the host's time.
         if (WallClock::now() - last_tick >= tick_period) {
@@ -230,14 +236,14 @@ private:
 
     void exchange_bytes(bool byte_taken)
     {
-        soc.clocks_tick = 0;
+        soc.clocks_tick = soc.link_reconnected = 0;
         if (byte_taken)
             soc.link_rx_valid = 0;
         if (!soc.link_rx_valid && !link.inbox.empty()) {
             soc.link_rx_valid = 1;
             soc.link_rx_data = link.inbox.bytes[link.inbox.next++];
         }
-        if (soc.link_tx_valid)
+        if (soc.link_tx_valid && link.has_spoken)
             link.outbox.push_back(soc.link_tx_data);
         if (soc.console_valid)
             putchar(soc.console_data);

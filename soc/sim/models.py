@@ -10,7 +10,7 @@ from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTPads
 from litex.soc.interconnect import stream
 from litex.soc.interconnect.csr import CSRField, CSRStorage
-from migen import ClockDomain, If, Record, Signal
+from migen import ClockDomain, ClockSignal, If, Record, ResetSignal, Signal
 
 from litenpu.soc.system import BAUD, SerialPHY
 
@@ -35,7 +35,7 @@ class Clocks(LiteXModule):
         self.comb += [
             [domain.clk.eq(pins.system) for domain in (self.cd_power, self.cd_sys)],
             self.cd_npu.clk.eq(pins.array),
-            [domain.rst.eq(self.resetting) for domain in (self.cd_sys, self.cd_npu)],
+            [ResetSignal(domain).eq(self.resetting) for domain in ("sys", "npu")],
         ]
 
 
@@ -62,7 +62,7 @@ class SerialCable(LiteXModule):
         pads = UARTPads()
         self.host = host
         self.near = SerialPHY(pads, clk_freq)
-        crossed = Record([("tx", 1), ("rx", 1)])
+        crossed: Any = Record([("tx", 1), ("rx", 1)])
         self.far = RS232PHY(crossed, clk_freq, BAUD)
         self.comb += [
             pads.rx.eq(crossed.tx),
@@ -83,8 +83,8 @@ class EthernetPHY(LiteXModule):
         self.source = stream.Endpoint(eth_phy_description(8))
         self.cd_eth_rx = ClockDomain("eth_rx")
         self.cd_eth_tx = ClockDomain("eth_tx")
-        for domain in self.cd_eth_rx, self.cd_eth_tx:
-            self.comb += [domain.clk.eq(pins.clock), domain.rst.eq(resetting)]
+        for domain in "eth_rx", "eth_tx":
+            self.comb += [ClockSignal(domain).eq(pins.clock), ResetSignal(domain).eq(resetting)]
         self.sync.eth_rx += [self.source.valid.eq(pins.rx_valid), self.source.data.eq(pins.rx_data)]
         self.comb += [
             self.source.last.eq(self.source.valid & ~pins.rx_valid),
@@ -115,10 +115,11 @@ class DramFaults(LiteXModule):
             ],
         )
         self.port = LiteDRAMNativePort("both", crossbar_port.address_width, crossbar_port.data_width)
-        model.comb += If(self.dram.fields.stuck_bit, model.dfi.p0.rddata[0].eq(1))
+        broken: Any = self.dram.fields
+        model.comb += If(broken.stuck_bit, model.dfi.p0.rddata[0].eq(1))
         self.comb += [
             self.port.cmd.connect(crossbar_port.cmd),
             self.port.wdata.connect(crossbar_port.wdata),
             crossbar_port.rdata.connect(self.port.rdata),
-            If(self.dram.fields.dead_port, crossbar_port.cmd.valid.eq(0), self.port.cmd.ready.eq(0)),
+            If(broken.dead_port, crossbar_port.cmd.valid.eq(0), self.port.cmd.ready.eq(0)),
         ]

@@ -83,7 +83,7 @@ def test_a_load_through_etherbone_with_the_longest_bursts_back_to_back(soc, capl
     server.start(1)
 
     case = classifier(1, soc.board)
-    with server.socket, RemoteDevice(*server.socket.getsockname(), timeout=20) as device:
+    with RemoteDevice(*server.socket.getsockname(), timeout=20) as device:
         case.check(device, device.load(case.image.device))
     assert "failed" not in caplog.text
     assert max(sum(size > BURST_BYTES for size in train) for train in cable.trains) == ETHERBONE_BURSTS

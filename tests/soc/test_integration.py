@@ -27,7 +27,7 @@ def test_the_example_generates_verilog_with_the_firmware_in_it(tmp_path, board, 
     assert ("MULT18X18D" in verilog.read_text()) == has_ecp5_dsps
     (rom,) = (tmp_path / "gateware").glob("*_rom.init")
     words = b"".join(int(word, 16).to_bytes(4, "little") for word in rom.read_text().split())
-    assert words == (tmp_path / "firmware/objects/firmware.bin").read_bytes()
+    assert words == (tmp_path / "firmware/objects/firmware.bin").read_bytes().ljust(len(words), b"\0")
     registers = (tmp_path / "csr.csv").read_text()
     assert all(name in registers for name in ("npu_control", "npu_mailbox_lock", "npu_interrupt"))
 

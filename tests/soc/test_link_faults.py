@@ -119,6 +119,14 @@ def test_a_lost_serial_byte_hangs_the_stock_server_and_the_client_says_so(soc, s
         case.check(device, handle)
 
 
+def test_answers_that_are_out_of_step_restart_the_server(soc, serial):
+    case = classifier()
+    with soc.connect() as device:
+        handle = device.load(case.image.device)
+        serial.harm("down", 0, lambda byte: bytes(500) + byte)
+        case.check(device, handle)
+
+
 def test_the_simulators_client_restarts_a_hung_server(soc, serial, caplog):
     case = classifier()
     with RemoteDevice(LOOPBACK, soc.port, timeout=TIMEOUT, restart_server=soc.restart_server) as device:

@@ -4,6 +4,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from litex.tools.litex_client import RemoteClient
 
@@ -35,7 +36,7 @@ class _Client(RemoteClient):
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def receive_packet(self, connection: socket.socket, address_bytes: int) -> bytes:
-        packet: bytes = super().receive_packet(connection, address_bytes)
+        packet: bytes = RemoteClient.receive_packet(self, connection, address_bytes)
         if not packet:
             raise NoAnswer("a read got no answer")
         return packet
@@ -48,7 +49,7 @@ class Bus:
         self.timeout = timeout
         self._unconfirmed_bytes = 0
         try:
-            self._client = _Client(host, port, timeout)
+            self._client: Any = _Client(host, port, timeout)
         except (OSError, UnicodeError) as error:
             raise NoAnswer(getattr(error, "strerror", None) or str(error)) from None
         try:

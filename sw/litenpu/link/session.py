@@ -36,7 +36,7 @@ class Session:
         self._next_ticket: int | None = None
         self._lost_ticket: int | None = None
         """The ticket of a lock that was held when the connection was dropped."""
-        self._needs_reset = False
+        self._needs_reset = self._has_met = False
 
         try:
             bus = Bus(host, port, timeout)
@@ -46,6 +46,7 @@ class Session:
         with suppress(LinkError):
             self._mailbox = self._open(bus)
         self.descriptor = self._retrying(self._connected).descriptor
+        self._has_met = True
 
     def close(self) -> None:
         if self._mailbox is not None:
@@ -83,10 +84,13 @@ class Session:
             time.sleep(SETTLE_SECONDS)
 
     def _open(self, bus: Bus) -> Mailbox:
+        """If a LiteNPU was there and none shows now, the server is most likely out of step with the SoC."""
         try:
             return Mailbox(bus, self.where)
-        except BaseException:
+        except BaseException as error:
             bus.close()
+            if self._has_met and isinstance(error, DeviceError):
+                raise LinkError("the LiteNPU's descriptor is gone") from None
             raise
 
     def _connected(self) -> Mailbox:
