@@ -58,11 +58,13 @@ def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:
     soc.bus.add_master("uartbone", soc.uartbone.wishbone)
 
 
-class _RegisteredUDP(LiteXModule):
-    """Stands in for LiteEth's UDP crossbar, with registers in both directions.
+def _register(like: Any) -> Any:
+    """A stage that registers `ready` too. LiteEth passes it through all its layers in one cycle."""
+    return stream.Buffer(like.description, pipe_valid=True, pipe_ready=True)
 
-    Without them `ready` runs from the MAC's transmitter through Etherbone back to its receiver in one cycle.
-    """
+
+class _RegisteredUDP(LiteXModule):
+    """Stands in for LiteEth's UDP crossbar, with registers in both directions."""
 
     def __init__(self, crossbar: Any) -> None:
         self.dw = crossbar.dw
@@ -70,8 +72,7 @@ class _RegisteredUDP(LiteXModule):
 
     def get_port(self, number: int, dw: int, cd: str) -> SimpleNamespace:
         port = self._get_port(number, dw=dw, cd=cd)
-        self.tx = stream.Buffer(port.sink.description, pipe_valid=True, pipe_ready=True)
-        self.rx = stream.Buffer(port.source.description, pipe_valid=True, pipe_ready=True)
+        self.tx, self.rx = _register(port.sink), _register(port.source)
         self.comb += [self.tx.source.connect(port.sink), port.source.connect(self.rx.sink)]
         return SimpleNamespace(sink=self.tx.sink, source=self.rx.source)
 
@@ -82,6 +83,10 @@ def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
     soc.ethcore = LiteEthUDPIPCore(
         phy, MAC_ADDRESS, ip_address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, rx_cdc_depth=512
     )
+    mac = soc.ethcore.mac.core
+    mac.rx_register, mac.tx_register = _register(mac.source), _register(mac.sink)
+    mac.rx_datapath.pipeline.insert(-1, mac.rx_register)
+    mac.tx_datapath.pipeline.insert(1, mac.tx_register)
     soc.udp_port = _RegisteredUDP(soc.ethcore.udp.crossbar)
     soc.etherbone = LiteEthEtherbone(SimpleNamespace(crossbar=soc.udp_port), UDP_PORT, buffer_depth=256)
     # LiteX's PacketFIFO counts a packet again in each cycle that its last word waits for room, and locks up.
