@@ -97,6 +97,8 @@ def c_array(device_image: bytes, name: str) -> str:
     )
     parts = [
         "\n".join(f"#define {identifier.upper()}_{kind}_BYTES {size}" for kind, size in sizes.items()),
-        "\n".join([f"static _Alignas({image.LINE_BYTES}) const uint8_t {identifier}_image[] = {{", *rows, "};"]),
+        "\n".join(
+            [f"static _Alignas({image.LINE_BYTES}) const uint8_t {identifier}_image[] = {{", *rows, "};"]
+        ),
     ]
     return _header(f"{identifier.upper()}_IMAGE_H", "A compiled model, for `lnpu_open`.", parts)

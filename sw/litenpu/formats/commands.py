@@ -240,7 +240,9 @@ COUNTERS = Layout(
     (
         Field("cycles", 32, "Cycles since the program started."),
         Field("steps", 32, "Cycles in which the array took a step."),
-        Field("load_wait", 32, "Cycles in which the array waited for a command, a load or a row of the ring."),
+        Field(
+            "load_wait", 32, "Cycles in which the array waited for a command, a load or a row of the ring."
+        ),
         Field("output_wait", 32, "Cycles in which the array waited for the lanes or the writer."),
         Field("read_bytes", 32, "Bytes read from DRAM, in whole DMA words."),
         Field("write_bytes", 32, "Bytes of results written to DRAM."),
