@@ -86,7 +86,7 @@ def test_a_flipped_input_is_caught_by_its_crc(soc, serial, caplog):
     case = classifier()
     with soc.connect() as device:
         handle = device.load(case.image.device)
-        device._session._mailbox.bus.read(protocol.DESCRIPTOR_ADDRESS, 4)  # all before it has passed
+        device._connection._mailbox.bus.read(protocol.DESCRIPTOR_ADDRESS, 4)  # all before it has passed
         serial.harm("up", 20, flip(0))  # after a read of the lock and a write's header, of 6 bytes each
         case.check(device, handle)
     assert "the input in DRAM fails its CRC" in caplog.text

@@ -70,7 +70,7 @@ def test_the_server_listens_on_the_port_asked_for():
 def test_a_simulator_that_died_is_named(soc, device):
     soc._harness.kill()
     soc._harness.wait()
-    device._session.timeout = device._session._mailbox.bus.timeout = 0.3
+    device._connection.timeout = device._connection._mailbox.bus.timeout = 0.3
     with pytest.raises(DeviceError, match="The simulator ended with status -9"):
         device.load(classifier().image.device)
 

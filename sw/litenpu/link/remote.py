@@ -14,9 +14,9 @@ from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.image import VERSION, aligned
 from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board
 from litenpu.link.bus import LinkError
+from litenpu.link.connection import Connection
 from litenpu.link.images import Loaded
 from litenpu.link.mailbox import Mailbox
-from litenpu.link.session import Session
 
 _log = logging.getLogger(__name__)
 
@@ -91,10 +91,10 @@ class RemoteDevice:
         timeout: float = TIMEOUT_SECONDS,
         restart_server: Callable[[], None] | None = None,
     ) -> None:
-        self._session = Session(host, port, timeout, restart_server)
+        self._connection = Connection(host, port, timeout, restart_server)
         self._images: dict[int, Loaded] = {}
         self._last_run_epoch: int | None = None
-        self.board = described_board(self._session.descriptor)
+        self.board = described_board(self._connection.descriptor)
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +104,7 @@ class RemoteDevice:
 
     def close(self) -> None:
         self._images.clear()
-        self._session.close()
+        self._connection.close()
 
     def load(self, image: bytes) -> int:
         loaded = Loaded.parse(image)
@@ -114,7 +114,7 @@ class RemoteDevice:
             raise _refusal(Status.WRONG_CONFIG)
         if len(image) + loaded.other_bytes > self.board.dram_bytes:
             raise _refusal(Status.NO_ROOM)
-        self._session.call(lambda mailbox: self._load(mailbox, loaded))
+        self._connection.call(lambda mailbox: self._load(mailbox, loaded))
         handle: int = loaded.header.crc
         self._images[handle] = loaded
         return handle
@@ -131,7 +131,7 @@ class RemoteDevice:
         if stop and not (0 <= stop[0] < len(loaded.steps) and stop[1] in JOB["size"].range):
             raise _refusal(Status.OUT_OF_RANGE)
         padded = inputs.ljust(aligned(expected), b"\0")
-        return self._session.call(lambda mailbox: self._run(mailbox, loaded, padded, trace, stop))
+        return self._connection.call(lambda mailbox: self._run(mailbox, loaded, padded, trace, stop))
 
     def read_map(self, address: int, size: int) -> bytes:
         if min(address, size) < 0 or address + size > self.board.config.map_bytes:
@@ -146,7 +146,7 @@ class RemoteDevice:
                 raise LinkError("the map memory reads differently each time")
             return data[skipped : skipped + size]
 
-        return self._session.call(read_twice, may_reset=False)
+        return self._connection.call(read_twice, may_reset=False)
 
     def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
         loaded = self._loaded(handle)
@@ -157,7 +157,7 @@ class RemoteDevice:
             self._require_last_run()
             return self._read_region(mailbox, loaded, region, offset, size)
 
-        return self._session.call(read, may_reset=False)
+        return self._connection.call(read, may_reset=False)
 
     def _loaded(self, handle: int) -> Loaded:
         if handle not in self._images:
@@ -165,8 +165,8 @@ class RemoteDevice:
         return self._images[handle]
 
     def _require_last_run(self) -> None:
-        if self._last_run_epoch != self._session.epoch:
-            where = self._session.where
+        if self._last_run_epoch != self._connection.epoch:
+            where = self._connection.where
             raise DeviceError(f"The device at {where} no longer holds this client's last run: run again.")
 
     def _job(
@@ -179,7 +179,7 @@ class RemoteDevice:
         **fields: int,
     ) -> SimpleNamespace:
         """Have one job done, which is `expected` to take that many seconds, and return its reply."""
-        silence = SILENT_TIMEOUTS * self._session.timeout + CPU_SECONDS_A_BYTE * loaded.cpu_bytes
+        silence = SILENT_TIMEOUTS * self._connection.timeout + CPU_SECONDS_A_BYTE * loaded.cpu_bytes
         mailbox.submit(kind=kind, image=loaded.header.crc, **fields)
         mailbox.wait(silence, 4 * silence + SLOWDOWN * expected if expected else JOB_SECONDS, expected)
         reply = mailbox.reply()
@@ -190,7 +190,7 @@ class RemoteDevice:
     def _load(self, mailbox: Mailbox, loaded: Loaded) -> None:
         room = self._job(mailbox, loaded, JobKind.RESERVE, size=len(loaded.data), value=loaded.other_bytes)
         if not room.detail:
-            self._session.epoch += 1  # making room may have pushed out this client's other images
+            self._connection.epoch += 1  # making room may have pushed out this client's other images
             if len(loaded.data) > _LARGE_IMAGE_BYTES:
                 _log.info("Sending %.1f MB to the device", len(loaded.data) / 1e6)
             mailbox.bus.write(room.value, loaded.data, LOAD_WINDOW)
@@ -208,14 +208,14 @@ class RemoteDevice:
             if reply.status != Status.OK:
                 return False
             loaded.addresses[region] = reply.value
-        loaded.epoch = self._session.epoch
+        loaded.epoch = self._connection.epoch
         return True
 
     def _run(
         self, mailbox: Mailbox, loaded: Loaded, inputs: bytes, trace: bool, stop: tuple[int, int] | None
     ) -> Reply:
         self._last_run_epoch = None
-        if loaded.epoch != self._session.epoch and not self._locate(mailbox, loaded):
+        if loaded.epoch != self._connection.epoch and not self._locate(mailbox, loaded):
             self._load(mailbox, loaded)
         mailbox.bus.write(loaded.addresses[Region.INPUT], inputs)
 
@@ -239,7 +239,7 @@ class RemoteDevice:
         )
         spans = loaded.trace_spans(warm, stop) if trace else ()
         counters = b"".join(self._read_region(mailbox, loaded, Region.TRACE, *span) for span in spans)
-        self._last_run_epoch = self._session.epoch
+        self._last_run_epoch = self._connection.epoch
         return Reply(output, reply.value, warm, counters)
 
     def _read_region(self, mailbox: Mailbox, loaded: Loaded, region: Region, offset: int, size: int) -> bytes:

@@ -21,7 +21,7 @@ SETTLE_SECONDS = 0.2
 """After this long, UARTBone has dropped a command that lost a byte."""
 
 
-class Session:
+class Connection:
     """One client's use of one device. `descriptor` is the device's, as it was on connecting."""
 
     def __init__(
