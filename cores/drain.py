@@ -29,11 +29,16 @@ class Drain(LiteXModule):
         first_constant = data_signal(len(source.constant), "first_constant")
         beats = register(self, (command.group_width + (lanes - 1)) >> log2(lanes), 6)
         self.comb += [source.last.eq(columns <= lanes), source.count.eq(Mux(source.last, columns, lanes))]
+        sums = members(sink, "value")
+        following = [Mux(sink.valid, value, far) for value, far in zip(sums, held[lanes:], strict=False)]
+        moves = [copy.eq(value) for copy, value in zip(held, following + sums[-lanes:], strict=True)]
         self.sync += [
+            # Only what the lanes see has to hold still between sums.
+            If(sink.valid | source.valid, moves[:lanes]),
+            moves[lanes:],
             If(
                 sink.valid,
                 source.valid.eq(1),
-                [copy.eq(value) for copy, value in zip(held, members(sink, "value"), strict=True)],
                 columns.eq(Mux(sink.tail, command.tail, command.group_width)),
                 source.constant.eq(first_constant),
                 If(
@@ -43,7 +48,6 @@ class Drain(LiteXModule):
             ).Elif(
                 source.valid,
                 source.valid.eq(~source.last),
-                [near.eq(far) for near, far in zip(held, held[lanes:], strict=False)],
                 columns.eq(columns - lanes),
                 If(~command.uniform, source.constant.eq(source.constant + 1)),
             ),

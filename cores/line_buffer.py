@@ -44,34 +44,26 @@ class LineBuffer(LiteXModule):
         self.rams = [BlockRam(8, depth, "map") for _ in range(banks)]
         self.submodules += self.rams
 
-        def bank_rows(address: Value, enable: Value) -> list[Value]:
+        def bank_rows(address: Value) -> list[Value]:
             """Banks below the first byte's hold their part of an access one row further on."""
             first, row = address[: log2(banks)], address[log2(banks) :]
             following = wire(self, row + 1, log2(depth))
-            return [
-                register(self, Mux(first > bank, following, row), log2(depth), enable)
-                for bank in range(banks)
-            ]
+            return [register(self, Mux(first > bank, following, row), log2(depth)) for bank in range(banks)]
 
         backwards = wire(self, -fill.address, log2(WORD_BYTES))
-        stored = [register(self, byte, 8, fill.valid) for byte in rotate(chunks(fill.data, 8), backwards)]
+        stored = [register(self, byte, 8) for byte in rotate(chunks(fill.data, 8), backwards)]
         spread = wire(self, fill.mask << fill.address[: log2(banks)], 2 * banks)
         enables = register(self, Mux(fill.valid, spread[:banks] | spread[banks:], 0), banks)
-        for bank, row in enumerate(bank_rows(fill.address, fill.valid)):
+        for bank, row in enumerate(bank_rows(fill.address)):
             self.rams[bank].store(enables[bank], row, stored[bank % WORD_BYTES])
 
-        valid = valid_chain(self, self.read, self.LATENCY - 1)
+        reading = valid_chain(self, self.read, 1)[1]
         first = delayed(self, self.address[: log2(banks)], 3)
-        rows = bank_rows(self.address, self.read)
-        data = [
-            register(self, ram.fetch(valid[1], row), 8, valid[2])
-            for ram, row in zip(self.rams, rows, strict=True)
-        ]
-        data = [register(self, Array((data + data)[i : i + 4])[first[:2]], 8, valid[3]) for i in range(banks)]
+        rows = bank_rows(self.address)
+        data = [register(self, ram.fetch(reading, row), 8) for ram, row in zip(self.rams, rows, strict=True)]
+        data = [register(self, Array((data + data)[i : i + 4])[first[:2]], 8) for i in range(banks)]
         coarse = delayed(self, first[2:], 1)
-        self.data = [
-            register(self, Array((data + data)[i : i + banks : 4])[coarse], 8, valid[4]) for i in range(banks)
-        ]
+        self.data = [register(self, Array((data + data)[i : i + banks : 4])[coarse], 8) for i in range(banks)]
 
 
 class WaterLevel(LiteXModule):

@@ -1,7 +1,7 @@
 """The MAC array that convolutions, depthwise and fully connected layers and elementwise sums all share."""
 
 from litex.gen import LiteXModule
-from migen import Array, C, Cat, If, Mux, Signal
+from migen import Array, C, Cat, Mux, Signal
 
 from litenpu.cores import payloads
 from litenpu.cores.hdl import (
@@ -24,6 +24,7 @@ from litenpu.formats.config import Config
 FACTOR_BITS = 10
 STEP_BITS = 21
 """Holds any one step's sum. Partial sums may wrap; that cancels."""
+_NO_STEP = 3
 
 
 class MacArray(LiteXModule):
@@ -44,9 +45,9 @@ class MacArray(LiteXModule):
         self.busy = Signal()
 
         summed = 1 + MULTIPLIER_LATENCY + log2(config.pairs)
-        self.latency = summed + 3
+        self.latency = summed + 2
         valid = valid_chain(self, sink.valid, self.latency)
-        multiplying = register(self, any_of(valid[:MULTIPLIER_LATENCY]), 1)
+        multiplying = primitives.inner_enable(register(self, any_of(valid[:MULTIPLIER_LATENCY]), 1))
         carry(self, sink, source, self.latency, "group_end", "tail")
         self.comb += [
             source.valid.eq(valid[-1] & delayed(self, sink.last, self.latency)),
@@ -88,8 +89,11 @@ class MacArray(LiteXModule):
         pairs = list(zip(inputs[::2], inputs[1::2], strict=True))
         input_term = dot(pairs) if config.rows > 1 else 0
 
-        shift, first = delayed(self, sink.shift, summed + 1), delayed(self, sink.first, summed + 2)
-        for column, accumulator in enumerate(members(source, "value")):
+        # Between steps the addend is zero, and a sum's first step clears the accumulator a cycle ahead. So
+        # the accumulators need neither an enable nor a multiplexer.
+        shift = register(self, Mux(valid[summed], delayed(self, sink.shift, summed), _NO_STEP), 2)
+        clear = register(self, valid[summed] & delayed(self, sink.first, summed), 1)
+        for column, result in enumerate(members(source, "value")):
             total = dot(
                 [
                     (x0 + weight(column, 2 * j + 1), x1 + weight(column, 2 * j))
@@ -98,6 +102,7 @@ class MacArray(LiteXModule):
             )
             total = stage(total - input_term, STEP_BITS, summed)
             bits = STEP_BITS + 16
-            shifted = Array([sext(total, bits), sext(Cat(C(0, 8), total), bits), Cat(C(0, 16), total)])[shift]
-            addend = sext(stage(shifted, bits, summed + 1), ACCUMULATOR_BITS)
-            self.sync += If(valid[summed + 2], accumulator.eq(Mux(first, 0, accumulator) + addend))
+            shifted = [sext(total, bits), sext(Cat(C(0, 8), total), bits), Cat(C(0, 16), total), 0]
+            addend = register(self, Array(shifted)[shift], bits)
+            accumulator = register(self, Mux(clear, 0, result), ACCUMULATOR_BITS, name="accumulator")
+            self.comb += result.eq(accumulator + sext(addend, ACCUMULATOR_BITS))

@@ -66,13 +66,12 @@ class OperandFetch(LiteXModule):
         ]
         operand, immediate = delayed(self, operand, 1), delayed(self, weight[:9], 1)
 
-        elements = self._elements(config, command, valid[self.PEEK_LATENCY])
+        elements = self._elements(config, command)
         own = elements[: config.cols]
         stepping = valid[-2]
         taps = self._taps(config, command, own, stepping)
         previous = [register(self, element, 9, stepping) for element in own]
-        self.sync += If(
-            stepping,
+        self.sync += [
             source.weighted.eq(operand == Operand.WEIGHTS),
             [
                 shared.eq(Mux(command.depthwise, 0, element))
@@ -88,7 +87,7 @@ class OperandFetch(LiteXModule):
                 )
                 for factor, before in zip(members(source, "factor"), previous, strict=True)
             ],
-        )
+        ]
 
     def _inside(self, config: Config, command: Value) -> Value:
         """One bit for each fetched byte, clear for padding, in step with the line buffer's data."""
@@ -108,7 +107,7 @@ class OperandFetch(LiteXModule):
         inside = Mux(delayed(self, sink.fixed, 2), ones, Mux(delayed(self, sink.outside, 2), 0, span))
         return delayed(self, register(self, inside, size), self.PEEK_LATENCY - 3)
 
-    def _elements(self, config: Config, command: Value, valid: Value) -> list[Value]:
+    def _elements(self, config: Config, command: Value) -> list[Value]:
         """The fetched bytes as 9-bit signed elements, a cycle after the line buffer's data."""
         inside = self._inside(config, command)
         unsigned = delayed(self, self.sink.unsigned, self.PEEK_LATENCY - 1)
@@ -121,7 +120,7 @@ class OperandFetch(LiteXModule):
             if 0 < 2 * index < config.fetch_bytes:
                 byte = Mux(command.wide_input, padded[2 * index], byte)
             byte = wire(self, byte, 8)
-            elements.append(register(self, Cat(byte, byte[7] & ~unsigned), 9, valid, "element"))
+            elements.append(register(self, Cat(byte, byte[7] & ~unsigned), 9, name="element"))
         return elements
 
     def _taps(self, config: Config, command: Value, elements: list[Value], valid: Value) -> list[Value]:

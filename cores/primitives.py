@@ -3,9 +3,9 @@
 from typing import Literal, TypeVar
 
 from litex.gen import LiteXModule
-from migen import READ_FIRST, ClockSignal, If, Instance, Memory, Module, Mux
+from migen import READ_FIRST, ClockSignal, Instance, Memory, Module, Mux
 
-from litenpu.cores.hdl import Value, data_signal, delayed, named_signal, register, wire
+from litenpu.cores.hdl import Value, delayed, named_signal, register, wire
 
 MULTIPLIER_LATENCY = 3
 
@@ -23,9 +23,8 @@ class Primitives:
 
         `clear` replaces the factors by zero.
         """
-        left, right = data_signal(bits, "factor"), data_signal(bits, "factor")
+        left, right = (register(module, factor, bits, enable, "factor") for factor in (Mux(clear, 0, a), b))
         left.signed = right.signed = True
-        module.sync += If(enable, left.eq(Mux(clear, 0, a)), right.eq(b))
         return delayed(module, register(module, left * right, 2 * bits, enable, "product"), 1, enable)
 
     def inner_enable(self, enable: Value) -> Value:
@@ -48,7 +47,8 @@ class Ecp5Primitives(Primitives):
         for name, reset in ("INPUTA", "RST1"), ("INPUTB", "RST1"), ("PIPELINE", "RST0"), ("OUTPUT", "RST0"):
             pins |= {f"p_REG_{name}_CLK": "CLK0", f"p_REG_{name}_RST": reset}
         pins |= {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0, "i_RST0": 0, "i_RST1": clear}
-        module.specials += Instance("MULT18X18D", i_CLK0=ClockSignal(), i_CE0=enable, **pins)
+        pins |= {"i_CLK0": ClockSignal(), "i_CE0": 1 if enable is None else enable}
+        module.specials += Instance("MULT18X18D", **pins)
         return product
 
     def inner_enable(self, enable: Value) -> Value:

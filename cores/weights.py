@@ -30,11 +30,9 @@ class WeightMemory(LiteXModule):
 
         # Two registers on the way in, because the RAMs lie all over the chip.
         filling = valid_chain(self, fill.valid, 1)
-        word = register(self, fill.address[log2(WORD_BYTES) :], log2(depth * slices), filling[0])
-        data = register(
-            self, register(self, fill.data, len(fill.data), filling[0]), len(fill.data), filling[1]
-        )
-        row = register(self, word[log2(slices) :], log2(depth), filling[1])
+        word = register(self, fill.address[log2(WORD_BYTES) :], log2(depth * slices))
+        data = register(self, register(self, fill.data, len(fill.data), fill.valid), len(fill.data))
+        row = register(self, word[log2(slices) :], log2(depth))
         for index, ram in enumerate(self.rams):
             ram.store(register(self, filling[1] & (word & slices - 1 == index), 1), row, data)
 
