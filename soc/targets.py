@@ -13,6 +13,7 @@ from litex_boards.targets import lambdaconcept_ecpix5, radiona_ulx3s
 from migen import ClockDomain
 
 from litenpu.formats.boards import Board
+from litenpu.soc.floorplan import Side
 from litenpu.soc.integration import SoC, add_npu
 from litenpu.soc.system import (
     IP_ADDRESS,
@@ -64,17 +65,18 @@ class Target:
     """The FPGA, as nextpnr's options."""
     loader_name: str
     """What openFPGALoader calls the board."""
+    dram_side: Side | None = None
+    """Where the DRAM's pins are, if the FPGA is an 85F, which has a floorplan."""
     has_ethernet: bool = False
 
 
 _ULX3S_PACKAGE = ("--package", "CABGA381", "--speed", "6")
+_ECPIX5_CHIP = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
 
 TARGETS = {
-    "ulx3s": Target(partial(_ulx3s, "LFE5U-85F"), _sdram, ("--85k", *_ULX3S_PACKAGE), "ulx3s"),
+    "ulx3s": Target(partial(_ulx3s, "LFE5U-85F"), _sdram, ("--85k", *_ULX3S_PACKAGE), "ulx3s", "right"),
     "ulx3s-25f": Target(partial(_ulx3s, "LFE5U-25F"), _sdram, ("--25k", *_ULX3S_PACKAGE), "ulx3s"),
-    "ecpix5": Target(
-        _ecpix5, _ddr3, ("--um5g-85k", "--package", "CABGA554", "--speed", "8"), "ecpix5", has_ethernet=True
-    ),
+    "ecpix5": Target(_ecpix5, _ddr3, _ECPIX5_CHIP, "ecpix5", "left", has_ethernet=True),
 }
 
 

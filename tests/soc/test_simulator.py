@@ -148,8 +148,8 @@ def test_two_commands_at_once_build_once(cache_folder):
 def test_every_module_of_the_design_is_in_the_caches_key():
     covered = {path.resolve() for pattern in cache._DESIGN_SOURCES for path in cache._PACKAGE.glob(pattern)}
     modules = {path.resolve() for part in ("cores", "soc") for path in (cache._PACKAGE / part).rglob("*.py")}
-    drivers = {"__init__", "build", "cache", "options", "reference", "server", "simulator", "tools"}
-    assert {path.stem for path in modules - covered} == drivers
+    drivers = {"__init__", "cache", "options", "reference", "server", "simulator", "tools"}
+    assert {path.stem for path in modules - covered} == drivers | {"build", "floorplan"}
 
 
 def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):

@@ -26,21 +26,21 @@ def assert_guarded(device, image, measured, target):
     cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
     print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
-    assert measured is None or cycles <= measured + max(0.02 * measured, 200), "it has grown"
+    assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
     assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=500)
 
 
 @pytest.mark.parametrize(
     ("board", "name", "measured", "target"),
     [
-        ("ulx3s", "kws_ref_model", 27_668, 36_000),
-        ("ulx3s", "pretrainedResnet_quant", 66_992, 75_000),
-        ("ulx3s", "vww_96_int8", 89_241, 110_000),
-        ("ulx3s", "ad01_int8", 13_830, 50_000),
-        ("ulx3s", "str_ww_ref_model", 10_941, 14_000),
-        ("ulx3s", "lenet5_int8", 6_702, 12_000),
-        slow("ecpix5", "yolov3_layer1_int8", None, 1_700_000),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_241_205, 5_000_000),
+        ("ulx3s", "kws_ref_model", 27_634, 36_000),
+        ("ulx3s", "pretrainedResnet_quant", 67_003, 75_000),
+        ("ulx3s", "vww_96_int8", 89_193, 110_000),
+        ("ulx3s", "ad01_int8", 13_814, 50_000),
+        ("ulx3s", "str_ww_ref_model", 10_956, 14_000),
+        ("ulx3s", "lenet5_int8", 6_729, 12_000),
+        slow("ecpix5", "yolov3_layer1_int8", 1_393_600, 1_700_000),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_224_409, 5_000_000),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, target):
@@ -52,7 +52,8 @@ def test_warm_cycles(simulators, board, name, measured, target):
 @pytest.mark.full
 def test_the_original_lenet_on_four_macs(simulators):
     with closing(simulators("ulx3s", "2x2").connect()) as device:
-        assert_guarded(device, compile_graph(read_model(ORIGINAL_LENET).graph, device.board), None, 120_000)
+        image = compile_graph(read_model(ORIGINAL_LENET).graph, device.board)
+        assert_guarded(device, image, 103_986, 120_000)
 
 
 def convolution(shape, outputs, kernel):
