@@ -1,9 +1,9 @@
 """Where the DSPs and block RAMs of a full ECP5-85F go.
 
 With nearly all of them in use, nextpnr scatters them, and the wires between them are more than the router can
-lay. So they are fixed here, and the placer arranges the logic around them. The array fills the top of the chip,
-in one vertical strip a column. Along the bottom lie the rest of the SoC, in the corner nearest to the DRAM's
-pins, and the line buffer beside it. The lanes are above the SoC.
+lay. So they are fixed here, and the placer arranges the logic around them. The array fills the top of the
+chip, in one vertical strip a column. The rest of the SoC has the bottom corner nearest to the DRAM's pins,
+with the lanes above it and the line buffer beside it.
 """
 
 import re
