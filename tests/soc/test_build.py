@@ -15,7 +15,6 @@ from litenpu.soc.targets import board_soc
 from tests.soc.kit import small_board
 
 BOARD = replace(BOARDS["ulx3s"], array_mhz=75, system_mhz=50)
-LEAST_MHZ = {"ulx3s": 75, "ecpix5": 75, "ulx3s-25f": 60}
 
 
 @pytest.mark.parametrize("name", BOARDS)
@@ -25,7 +24,6 @@ def test_a_board_has_the_clocks_and_the_dram_that_the_simulator_takes_it_to_have
     system_pll_mhz = board.system_mhz * (2 if name == "ecpix5" else 1)
     assert soc.crg.pll.compute_config()["clko0_freq"] == pytest.approx(system_pll_mhz * 1e6, abs=1)
     assert soc.crg.npu_pll.compute_config()["clko0_freq"] == pytest.approx(board.array_mhz * 1e6, abs=1)
-    assert board.array_mhz >= LEAST_MHZ[name]
     assert soc.bus.regions["main_ram"].size == board.dram_bytes
     assert soc.sdram.crossbar.controller.data_width == board.port_bits
 
@@ -87,5 +85,5 @@ def test_load_hands_the_bitstream_to_openfpgaloader(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", BOARDS)
 def test_the_bitstream_meets_its_clocks(tmp_path, name):
     result = build(BOARDS[name], tmp_path)
-    assert result.fmax_mhz >= result.clock_mhz >= LEAST_MHZ[name]
+    assert result.fmax_mhz >= result.clock_mhz >= 100
     assert result.bitstream.stat().st_size > 100_000

@@ -33,14 +33,14 @@ def assert_guarded(device, image, measured, target):
 @pytest.mark.parametrize(
     ("board", "name", "measured", "target"),
     [
-        ("ulx3s", "kws_ref_model", 27_634, 36_000),
-        ("ulx3s", "pretrainedResnet_quant", 67_003, 75_000),
-        ("ulx3s", "vww_96_int8", 89_193, 110_000),
-        ("ulx3s", "ad01_int8", 13_814, 50_000),
-        ("ulx3s", "str_ww_ref_model", 10_956, 14_000),
-        ("ulx3s", "lenet5_int8", 6_729, 12_000),
-        slow("ecpix5", "yolov3_layer1_int8", 1_393_600, 1_700_000),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_224_409, 5_000_000),
+        ("ulx3s", "kws_ref_model", 27_028, 36_000),
+        ("ulx3s", "pretrainedResnet_quant", 66_368, 75_000),
+        ("ulx3s", "vww_96_int8", 86_287, 110_000),
+        ("ulx3s", "ad01_int8", 12_309, 50_000),
+        ("ulx3s", "str_ww_ref_model", 10_348, 14_000),
+        ("ulx3s", "lenet5_int8", 6_606, 12_000),
+        slow("ecpix5", "yolov3_layer1_int8", 1_385_951, 1_700_000),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_198_601, 5_000_000),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, target):
@@ -53,7 +53,7 @@ def test_warm_cycles(simulators, board, name, measured, target):
 def test_the_original_lenet_on_four_macs(simulators):
     with closing(simulators("ulx3s", "2x2").connect()) as device:
         image = compile_graph(read_model(ORIGINAL_LENET).graph, device.board)
-        assert_guarded(device, image, 103_986, 120_000)
+        assert_guarded(device, image, 103_316, 120_000)
 
 
 def convolution(shape, outputs, kernel):
