@@ -126,7 +126,7 @@ def stays_low(model, cycles, folder):
 def test_no_row_is_overwritten_before_its_last_read_or_read_before_it_is_written(
     span, stride, slots, top, tmp_path
 ):
-    assert stays_low(Ring(span, stride, slots, top), 28, tmp_path) == [True, False]
+    assert stays_low(Ring(span, stride, slots, top), 40, tmp_path) == [True, False]
 
 
 def test_the_proof_fails_for_a_dma_that_believes_in_a_slot_too_many(tmp_path):
