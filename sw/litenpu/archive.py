@@ -123,8 +123,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, argument) for argument in arguments)
     if origin is tuple:
         return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
-    if hint is float:
-        return isinstance(value, int | float)
+    if hint in (int, float):
+        return isinstance(value, int | hint) and not isinstance(value, bool)
     if origin is not None and not isinstance(origin, type):  # numpy's NDArray alias
         return isinstance(value, np.ndarray)
     return isinstance(value, origin or hint)

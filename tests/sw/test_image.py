@@ -99,6 +99,14 @@ def test_a_cut_or_a_flipped_bit_anywhere_is_refused(image):
                 Image.from_bytes(damaged)
 
 
+@pytest.mark.parametrize("option", ["filter_height", "stride_w", "pad_value"])
+def test_a_window_of_fractions_is_refused(option):
+    graph = small_graph()
+    graph.operators[1].options[option] = 2.0
+    with pytest.raises(InputError, match="MAX_POOL_2D.*must agree with each other"):
+        compile_graph(graph, SMALL)
+
+
 def leaves(tree):
     """Each (container, key) in a JSON value."""
     keys = tree if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list) else ()
@@ -119,6 +127,8 @@ def test_nonsense_under_a_right_crc_gives_a_sentence_or_a_run(image, count):
         3,
         1 << 40,
         0.5,
+        2.0,
+        True,
         "x",
         [],
         [1],

@@ -1,5 +1,7 @@
 """The sliding window of a convolution or a pool, and its limits."""
 
+from numbers import Integral
+
 from litenpu.compiler import geometry
 from litenpu.compiler.layers import Window
 from litenpu.compiler.rules import WELL_FORMED, Rule
@@ -46,6 +48,9 @@ def window_of(operator: Operator, pad_value: int) -> Window:
     stride, padding = geometry.stride(operator), geometry.padding(operator, size)
     (top, _), (left, _) = padding
     counts = geometry.window_counts(operator)
+    pad_value = operator.options.get("pad_value", pad_value)
+    numbers = (*kernel, *stride, *dilation, top, left, pad_value)
+    WELL_FORMED.require(all(isinstance(number, Integral) for number in numbers))
     WELL_FORMED.require(min(*kernel, *stride, *dilation) > 0 and min(top, left) >= 0)
     WELL_FORMED.require(len(size) == 2 and operator.output.shape[:-1] == (batch, *counts))
     SPAN.require(all(span[axis] <= MAX_SPAN or dilation[axis] == 1 for axis in (0, 1)))
@@ -55,5 +60,5 @@ def window_of(operator: Operator, pad_value: int) -> Window:
         (stride[0] if counts[0] > 1 else 1, stride[1] if counts[1] > 1 else 1),
         (dilation[0] if kernel[0] > 1 else 1, dilation[1] if kernel[1] > 1 else 1),
         (top, left),
-        operator.options.get("pad_value", pad_value),
+        pad_value,
     )
