@@ -103,7 +103,7 @@ def test_a_cut_or_a_flipped_bit_anywhere_is_refused(image):
 def test_a_window_of_fractions_is_refused(option):
     graph = small_graph()
     graph.operators[1].options[option] = 2.0
-    with pytest.raises(InputError, match="MAX_POOL_2D.*must agree with each other"):
+    with pytest.raises(InputError, match=r"MAX_POOL_2D.*must agree with each other"):
         compile_graph(graph, SMALL)
 
 

@@ -1,6 +1,7 @@
 """The window reader and the MAC array. Axes are (row, group, pixel, step, element) throughout."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,9 +53,9 @@ class Walk:
             starts.append(self._wrap(starts[-1] + self.command.row_step) % self.config.map_bytes)
         return np.array(starts)[:, None, None]
 
-    def row_batches(self, single: bool) -> Iterator[slice]:
+    def row_batches(self) -> Iterator[slice]:
         """The rows of sums, as many at a time as is fast."""
-        count = 1 if single else max(1, _BATCH_ELEMENTS // self._outside.size)
+        count = max(1, _BATCH_ELEMENTS // self._outside.size)
         return (slice(row, row + count) for row in range(0, self.command.rows, count))
 
     def addresses(self, rows: slice) -> NDArray[np.int64]:
@@ -65,17 +66,38 @@ class Walk:
         """Which elements are padding."""
         return np.asarray(self._above[rows, :, None, :, None] | self._outside)
 
-    def fetch(self, memory: bytearray, rows: slice) -> NDArray[np.uint8]:
-        """The bytes that the steps of `rows` read."""
-        shape, stride = (len(memory), len(self.element_offsets)), 2 if self.command.wide_input else 1
-        windows = np.ndarray(shape, np.uint8, memory + memory[: 2 * shape[1]], strides=(1, stride))
-        return np.where(self.padding(rows), self._pad[:, None, :, None], windows[self.addresses(rows)])
+    def fetch(self, memory: bytearray, rows: slice, fill: Callable[[int], None] | None) -> NDArray[np.uint8]:
+        """The bytes that the steps of `rows` read. `fill` changes `memory` before each row of sums."""
+        addresses, highest, padding = _places(self, rows.start, rows.stop)
+        span = int(self.element_offsets[-1]) + 1
+
+        def read(starts: NDArray[np.int64]) -> NDArray[Any]:
+            unwrapped = memory if highest + span <= len(memory) else memory + memory[:span]
+            return np.ndarray(highest + 1, f"V{span}", unwrapped, strides=(1,))[starts]
+
+        if fill is None:
+            spans = read(addresses)
+        else:
+            spans = np.empty(addresses.shape, f"V{span}")
+            for row, starts in enumerate(addresses):
+                fill(rows.start + row)
+                spans[row] = read(starts)
+        elements = np.ascontiguousarray(spans)[..., None].view(np.uint8)[..., :: 1 + self.command.wide_input]
+        if padding.any():
+            np.copyto(elements, self._pad[:, None, :, None], where=padding)
+        return elements
 
     def weights(self, memory: bytearray) -> NDArray[np.float64]:
-        """Each step's weights as (group, step, column, row), shifted as its products are."""
+        """Each step's weights as (group, step, column, row)."""
+        return self._unpack(self._words_in(memory))
+
+    def _words_in(self, memory: bytearray) -> bytes:
+        return bytes(np.frombuffer(memory, f"V{self.config.macs}")[self.words].tobytes())
+
+    def _unpack(self, data: bytes) -> NDArray[np.float64]:
         config, steps = self.config, self.steps
-        words = np.frombuffer(memory, np.int8).reshape(-1, config.cols, config.rows)
-        weights = words[self.words, : self.command.group_width].astype(np.float64)
+        words = np.frombuffer(data, np.int8).reshape(*self.words.shape, config.cols, config.rows)
+        weights = words[:, :, : self.command.group_width].astype(np.float64)
         if self.command.depthwise:
             weights = weights[..., : 2 * config.taps : 2]
             if steps.operand.any():
@@ -87,30 +109,31 @@ class Walk:
     def sums(self, batches: list[NDArray[np.uint8]], weight_memory: bytearray) -> NDArray[np.int64]:
         """The finished sums as (row, group, pixel, column), without those of the warm-up."""
         command, steps = self.command, self.steps
-        weights = self.weights(weight_memory)
-        gains = (steps.real * 256.0**steps.shift)[..., None]
-        if len(batches) > 1 and sum(batch.size for batch in batches) <= _BATCH_ELEMENTS:
-            batches = [np.concatenate(batches)]
+        multiply = _multiplier(self, self._words_in(weight_memory))
         pieces = []
         for batch in batches:
             elements = batch.view(np.int8).astype(np.float64)
             if steps.unsigned.any():
                 elements = np.where(steps.unsigned[:, None, :, None], batch, elements)
-            multiply = self._depthwise if command.depthwise else self._dense
-            pieces.append(multiply(elements, weights, gains).astype(np.int64))
+            pieces.append(multiply(elements).astype(np.int64))
         sums = np.concatenate(pieces)
         if command.each:
             sums = sums.reshape(command.rows, command.groups, -1, command.group_width)
         return sums[:, :, command.warmup :]
 
-    def _dense(self, elements: Any, weights: Any, gains: Any) -> Any:
+    def multiplier(self, words: bytes) -> Callable[[Any], Any]:
+        """What turns elements into sums, with these weight words."""
+        weights, gains = self._unpack(words), (self.steps.real * 256.0**self.steps.shift)[..., None]
+        if self.command.depthwise:
+            return lambda elements: self._depthwise(elements, weights, gains)
         paired = self.config.rows // 2 * 2
         pairs = np.einsum("gscr,gscr->gsc", weights[..., 0:paired:2], weights[..., 1:paired:2]) * gains
         weights = weights * gains[..., None]
         if self.command.each:
-            return np.einsum("ygxsr,gscr->ygxsc", elements, weights) + pairs[:, None]
+            return lambda elements: np.einsum("ygxsr,gscr->ygxsc", elements, weights) + pairs[:, None]
         matrix = weights.transpose(0, 1, 3, 2).reshape(len(weights), -1, self.command.group_width)
-        return elements.reshape(*elements.shape[:3], -1) @ matrix + pairs.sum(axis=1)[:, None]
+        term = pairs.sum(axis=1)[:, None]
+        return lambda elements: elements.reshape(*elements.shape[:3], -1) @ matrix + term
 
     def _depthwise(self, elements: Any, weights: Any, gains: Any) -> Any:
         formula = "ygxsc,gsc->ygxsc" if self.command.each else "ygxsc,gsc->ygxc"
@@ -123,6 +146,16 @@ class Walk:
         if previous.any():
             total += np.einsum(formula, elements * _delayed(elements, 1), previous[..., None] * gains)
         return total
+
+
+# A small model's commands come again with every inference.
+_multiplier = functools.lru_cache(maxsize=16)(Walk.multiplier)
+
+
+@functools.lru_cache(maxsize=16)
+def _places(walk: Walk, first: int, end: int) -> tuple[NDArray[np.int64], int, NDArray[np.bool_]]:
+    addresses = walk.addresses(slice(first, end))
+    return addresses, int(addresses.max()), walk.padding(slice(first, end))
 
 
 def _delayed(elements: NDArray[np.float64], steps: int) -> NDArray[np.float64]:

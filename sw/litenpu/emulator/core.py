@@ -102,7 +102,8 @@ class Core:
         """The steps of a COMPUTE, from the segments that are loaded now."""
         count = command.segments + (command.groups - 1) * command.segment_step
         start = command.segment * SEGMENT.size
-        segments = bytes((self.memories[Target.SEGMENTS] * 2)[start : start + count * SEGMENT.size])
+        memory, size = self.memories[Target.SEGMENTS], count * SEGMENT.size
+        segments = bytes((memory * 2 if start + size > len(memory) else memory)[start : start + size])
         return _walk(self.config, tuple(vars(command).items()), segments)
 
     def compute(self, command: SimpleNamespace, regions: Regions) -> None:
@@ -110,14 +111,15 @@ class Core:
         walk = self.walk(command)
         ring = self._ring if command.ring_bytes else None
         arrived = 0
-        elements = []
-        for rows in walk.row_batches(single=ring is not None):
-            if ring is not None:
-                needed = command.top + rows.start * command.row_stride + command.span
-                needed = min(ring.rows, max(arrived, needed))
-                self._copy_rows(ring, regions, range(arrived, needed))
-                arrived = needed
-            elements.append(walk.fetch(self.map, rows))
+
+        def fill(row: int) -> None:
+            nonlocal arrived
+            assert ring is not None
+            needed = min(ring.rows, max(arrived, command.top + row * command.row_stride + command.span))
+            self._copy_rows(ring, regions, range(arrived, needed))
+            arrived = needed
+
+        elements = [walk.fetch(self.map, rows, fill if ring else None) for rows in walk.row_batches()]
         if ring is not None:
             self._copy_rows(ring, regions, range(arrived, ring.rows))
         sums = walk.sums(elements, self.memories[Target.WEIGHTS])
@@ -143,7 +145,7 @@ class Core:
 
     def _write(self, command: SimpleNamespace, results: NDArray[Any], regions: Regions) -> None:
         data = results.astype("<i2" if command.wide_output else "i1", order="C").view(np.uint8)
-        addresses, used = output_stage.addresses(command)
+        addresses, used = _addresses(tuple(vars(command).items()))
         if not command.to_dram:
             np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data[:, used]
             return
@@ -156,3 +158,8 @@ class Core:
 @functools.lru_cache(maxsize=256)
 def _walk(config: Config, command: tuple[tuple[str, int], ...], segments: bytes) -> Walk:
     return Walk(config, SimpleNamespace(**dict(command)), segments)
+
+
+@functools.lru_cache(maxsize=16)
+def _addresses(command: tuple[tuple[str, int], ...]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    return output_stage.addresses(SimpleNamespace(**dict(command)))

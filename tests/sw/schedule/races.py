@@ -124,7 +124,7 @@ class CheckedCore(Core):
             matters |= weights.any(axis=2)[:, None]
         assert not matters[..., self.config.fetch_bytes >> command.wide_input :].any(), "undefined elements"
         used = np.zeros(self.config.map_bytes, bool)
-        for rows in walk.row_batches(single=False):
+        for rows in walk.row_batches():
             real = matters & ~walk.padding(rows)
             addresses = (walk.addresses(rows)[..., None] + walk.element_offsets) % len(used)
             if self.ring is not None:
