@@ -16,6 +16,7 @@ from litenpu.soc import firmware, floorplan, tools
 from litenpu.soc.generate import TOP, generate
 from litenpu.soc.system import IP_ADDRESS
 from litenpu.soc.targets import TARGETS
+from litenpu.soc.tie_offs import tie_off_locally
 
 _log = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ def synthesise(board: Board, folder: Path, ip_address: str = IP_ADDRESS) -> None
         path = folder / f"{TOP}.json"
         netlist = json.loads(path.read_text())
         floorplan.pin_blocks(netlist["modules"][TOP]["cells"], board.config, side)
+        tie_off_locally(netlist["modules"][TOP])
         path.write_text(json.dumps(netlist))
 
 

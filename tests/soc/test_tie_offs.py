@@ -1,0 +1,21 @@
+"""Constant pins get drivers of their own, and keep their values."""
+
+from litenpu.soc.tie_offs import tie_off_locally
+
+
+def test_each_routed_constant_has_a_driver_beside_it_with_the_same_value():
+    pins = {
+        "dsp": ("MULT18X18D", {"CE0": ["1"], "SIGNEDA": ["1"], "RST0": ["0"], "RST1": [2], "A0": ["0"]}),
+        "ram": ("TRELLIS_DPR16X4", {"WAD": [3, "0", "0", "x"]}),
+        "block": ("DP16KD", {"RSTA": ["0"]}),
+    }
+    cells = {name: {"type": kind, "connections": wires} for name, (kind, wires) in pins.items()}
+    tie_off_locally({"cells": cells, "netnames": {"bus": {"bits": [2, 3, "0"]}}})
+
+    luts = [cell for cell in cells.values() if cell["type"] == "LUT4"]
+    tables = {lut["connections"]["Z"][0]: lut["parameters"]["INIT"] for lut in luts}
+    dsp, ram = pins["dsp"][1], pins["ram"][1]["WAD"]
+    assert len(tables) == 3 and min(tables) > 3
+    assert tables[dsp["CE0"][0]] == "1" * 16 and dsp["SIGNEDA"] == dsp["CE0"]
+    assert tables[dsp["RST0"][0]] == tables[ram[1]] == "0" * 16 and ram[2] == ram[1] != dsp["RST0"][0]
+    assert (dsp["RST1"], dsp["A0"], ram[0], ram[3], pins["block"][1]) == ([2], ["0"], 3, "x", {"RSTA": ["0"]})
