@@ -75,6 +75,12 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
     pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
 
 
+def dsp_block(cell: dict[str, Any]) -> str | None:
+    """A name for the run of four DSPs that holds `cell`, if it has a site."""
+    site = re.fullmatch(r"X(\d+)/Y(\d+)/MULT18_(\d)", cell["attributes"].get("BEL", ""))
+    return site and f"dsps_{int(site[1]) - int(site[3])}_{site[2]}"
+
+
 def _numbers(name: str) -> tuple[int, ...]:
     """Migen counts copies as `ram`, `ram_1`, and Yosys their parts as `ram.0.0`, `ram.0.1`."""
     copy, *parts = name.split(".")

@@ -7,6 +7,8 @@ across the whole chip, and on a full 85F that may never end. A LUT beside each c
 import itertools
 from typing import Any
 
+from litenpu.soc.floorplan import dsp_block
+
 _ROUTED_PINS = {
     "MULT18X18D": ("CE", "RST", "SIGNED", "SOURCE"),
     "TRELLIS_DPR16X4": ("RAD", "WAD", "DI"),
@@ -36,6 +38,8 @@ def tie_off_locally(module: dict[str, Any]) -> None:
         return int(cells[name]["connections"]["Z"][0])
 
     for name, cell in list(cells.items()):
+        # The four DSPs of a block share their four enables and resets, and so have to share their drivers.
+        owner = dsp_block(cell) if cell["type"] == "MULT18X18D" else name
         for pin, bits in cell["connections"].items():
-            if pin.startswith(_ROUTED_PINS.get(cell["type"], ())):
-                bits[:] = [driver(f"{name}_tie{bit}", bit) if bit in ("0", "1") else bit for bit in bits]
+            if owner and pin.startswith(_ROUTED_PINS.get(cell["type"], ())):
+                bits[:] = [driver(f"{owner}_tie{bit}", bit) if bit in ("0", "1") else bit for bit in bits]

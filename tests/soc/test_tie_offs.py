@@ -10,6 +10,7 @@ def test_each_routed_constant_has_a_driver_beside_it_with_the_same_value():
         "block": ("DP16KD", {"RSTA": ["0"]}),
     }
     cells = {name: {"type": kind, "connections": wires} for name, (kind, wires) in pins.items()}
+    cells["dsp"]["attributes"] = {"BEL": "X4/Y10/MULT18_0"}
     tie_off_locally({"cells": cells, "netnames": {"bus": {"bits": [2, 3, "0"]}}})
 
     luts = [cell for cell in cells.values() if cell["type"] == "LUT4"]
@@ -19,3 +20,10 @@ def test_each_routed_constant_has_a_driver_beside_it_with_the_same_value():
     assert tables[dsp["CE0"][0]] == "1" * 16 and dsp["SIGNEDA"] == dsp["CE0"]
     assert tables[dsp["RST0"][0]] == tables[ram[1]] == "0" * 16 and ram[2] == ram[1] != dsp["RST0"][0]
     assert (dsp["RST1"], dsp["A0"], ram[0], ram[3], pins["block"][1]) == ([2], ["0"], 3, "x", {"RSTA": ["0"]})
+
+
+def test_the_dsps_of_a_block_share_their_drivers_and_one_without_a_site_has_none():
+    sites = ("X4/Y10/MULT18_0", "X9/Y10/MULT18_5", "X13/Y10/MULT18_0", "X4/Y34/MULT18_0", "")
+    dsps = [{"type": "MULT18X18D", "attributes": {"BEL": at}, "connections": {"RST0": ["0"]}} for at in sites]
+    tie_off_locally({"cells": dict(zip("abcde", dsps, strict=True)), "netnames": {"bus": {"bits": [2]}}})
+    assert [dsp["connections"]["RST0"] for dsp in dsps] == [[3], [3], [4], [5], ["0"]]
