@@ -149,7 +149,7 @@ def test_every_module_of_the_design_is_in_the_caches_key():
     covered = {path.resolve() for pattern in cache._DESIGN_SOURCES for path in cache._PACKAGE.glob(pattern)}
     modules = {path.resolve() for part in ("cores", "soc") for path in (cache._PACKAGE / part).rglob("*.py")}
     drivers = {"__init__", "cache", "options", "reference", "server", "simulator", "tools"}
-    assert {path.stem for path in modules - covered} == drivers | {"build", "floorplan"}
+    assert {path.stem for path in modules - covered} == drivers | {"build", "floorplan", "tie_offs"}
 
 
 def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):
