@@ -20,11 +20,11 @@ class Resources:
 _85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
 CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
 
-_AROUND_THE_CORE = {16: Resources(0, 16, 5200), 128: Resources(0, 22, 12_000)}
+_AROUND_THE_CORE = {16: Resources(0, 17, 5200), 128: Resources(0, 25, 15_200)}
 """The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers, by the DRAM port's width."""
 
-_LUTS = {"fixed": 11_300, "multiplier": 45, "column": 180, "lane": 800, "fetched byte": 100}
-"""Fitted to the builds of ulx3s and ulx3s-25f."""
+_LUTS = {"fixed": 10_900, "multiplier": 70, "column": 180, "lane": 800, "fetched byte": 100}
+"""Fitted to nextpnr's counts for the three boards, and for ulx3s with 2x2, 4x4 and 8x8."""
 
 _RAM_SHAPES = ((1, 16384), (2, 8192), (4, 4096), (9, 2048), (18, 1024), (36, 512))
 

@@ -116,9 +116,19 @@ def test_estimate_names_the_best_array_that_fits(cli):
     assert "The 16x16 array does not fit. The best that fits ulx3s-25f is 8x4." in outcome.out
 
 
-@pytest.mark.parametrize(("name", "built"), [("ulx3s", (156, 192, 30_302)), ("ulx3s-25f", (25, 47, 19_710))])
-def test_resources_are_those_that_nextpnr_reported(name, built):
-    estimated = dataclasses.astuple(resources(BOARDS[name]))
+@pytest.mark.parametrize(
+    ("board", "built"),
+    [
+        (BOARDS["ulx3s"], (156, 193, 32_890)),
+        (BOARDS["ecpix5"], (156, 201, 43_221)),
+        (BOARDS["ulx3s-25f"], (25, 47, 19_449)),
+        (BOARDS["ulx3s"].with_array(2, 2), (8, 183, 18_246)),
+        (BOARDS["ulx3s"].with_array(4, 4), (15, 183, 19_141)),
+        (BOARDS["ulx3s"].with_array(8, 8), (56, 193, 24_593)),
+    ],
+)
+def test_resources_are_those_that_nextpnr_reported(board, built):
+    estimated = dataclasses.astuple(resources(board))
     assert estimated[0] == built[0]
     assert estimated == pytest.approx(built, rel=0.15)
 
