@@ -129,7 +129,7 @@ class Core:
             self._held[: command.group_width] = sums[-1, -1, -1]
             return
         results = output_stage.finish(command, sums, self.config, self.memories)
-        self._write(command, results, regions)
+        self._write(walk, results, regions)
 
     def _copy_rows(self, load: SimpleNamespace, regions: Regions, rows: range) -> None:
         memory, region = self.memories[load.target], regions[load.region]
@@ -143,9 +143,10 @@ class Core:
                 memory[start : start + len(piece)] = piece
                 start = 0
 
-    def _write(self, command: SimpleNamespace, results: NDArray[Any], regions: Regions) -> None:
+    def _write(self, walk: Walk, results: NDArray[Any], regions: Regions) -> None:
+        command = walk.command
         data = results.astype("<i2" if command.wide_output else "i1", order="C").view(np.uint8)
-        addresses, used = _addresses(tuple(vars(command).items()))
+        addresses, used = _addresses(walk)
         if not command.to_dram:
             np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data[:, used]
             return
@@ -161,5 +162,5 @@ def _walk(config: Config, command: tuple[tuple[str, int], ...], segments: bytes)
 
 
 @functools.lru_cache(maxsize=16)
-def _addresses(command: tuple[tuple[str, int], ...]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    return output_stage.addresses(SimpleNamespace(**dict(command)))
+def _addresses(walk: Walk) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    return output_stage.addresses(walk.command)
