@@ -24,6 +24,7 @@ def test_a_board_has_the_clocks_and_the_dram_that_the_simulator_takes_it_to_have
     system_pll_mhz = board.system_mhz * (2 if name == "ecpix5" else 1)
     assert soc.crg.pll.compute_config()["clko0_freq"] == pytest.approx(system_pll_mhz * 1e6, abs=1)
     assert soc.crg.npu_pll.compute_config()["clko0_freq"] == pytest.approx(board.array_mhz * 1e6, abs=1)
+    assert board.array_mhz >= 100
     assert soc.bus.regions["main_ram"].size == board.dram_bytes
     assert soc.sdram.crossbar.controller.data_width == board.port_bits
 
