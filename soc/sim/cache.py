@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import platform
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -43,7 +44,10 @@ _VERILATOR = (
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-COMBDLY", "-Wno-INITIALDLY"),
     *("--output-split", "40000", "--output-split-cfuncs", "2000", "-CFLAGS", "-std=c++17"),
 )
-_OPTIMISATION = ("OPT_FAST=-O2", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1")
+# The model's code is too long for the CPU's cache of decoded instructions, and Intel's decoders stall on each
+# 16-bit constant. Doing 16-bit arithmetic in 32 bits gains a fifth, and the binary still runs on any x86-64.
+_TUNING = "-mtune-ctrl=^himode_math" if (platform.system(), platform.machine()) == ("Linux", "x86_64") else ""
+_OPTIMISATION = (f"OPT_FAST=-O2 {_TUNING}", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1")
 
 
 @dataclass(frozen=True)
