@@ -5,14 +5,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Self
 
-from litenpu.errors import DeviceError, InputError
+from litenpu.errors import DeviceError
+from litenpu.files import replacing
 from litenpu.formats.boards import Board
 from litenpu.link import RemoteDevice
 from litenpu.soc.mailbox import TICK_HZ
@@ -49,7 +50,7 @@ class Simulator:
     """A context manager that runs a board's SoC, with a litex_server on the loopback `port`.
 
     port     None takes any free one
-    trace    a VCD file for the waveform of the spans in which the core is busy
+    trace    a VCD file for the waveform of the spans in which the core is busy; it appears at the end
     program  C files to run in place of the job server; `console()` gives what they print
     """
 
@@ -72,27 +73,34 @@ class Simulator:
 
     def __enter__(self) -> Self:
         _check_free(self.port)
-        if self._trace is not None:
-            try:
-                self._trace.write_bytes(b"")
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write {self._trace} ({error.strerror}): name another file."
-                ) from None
-        built = built_simulator(self.board, self._options, self._program)
-        self.csr_csv = built.csr_csv
-        """The register map, for LiteX's own tools."""
         with ExitStack() as stack:
-            self._start_harness(stack, built.harness, built.memories)
+            waveform = stack.enter_context(self._waveform_file())
+            built = built_simulator(self.board, self._options, self._program)
+            self.csr_csv = built.csr_csv
+            """The register map, for LiteX's own tools."""
+            self._start_harness(stack, built.harness, built.memories, waveform)
             stack.callback(self.stop_server)
             self.restart_server()
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._stack.__exit__(kind, error, traceback)
+        else:
+            self._stack.close()  # The waveform of a job that failed is whole, and worth keeping.
 
-    def _start_harness(self, stack: ExitStack, harness: Path, memories: Path) -> None:
+    @contextmanager
+    def _waveform_file(self) -> Iterator[str]:
+        if self._trace is None:
+            yield ""
+            return
+        with replacing(self._trace) as draft:
+            yield str(draft)
+            if self._harness.returncode:
+                raise DeviceError(f"The simulator could not finish {self._trace}: see if its disk is full.")
+
+    def _start_harness(self, stack: ExitStack, harness: Path, memories: Path, waveform: str) -> None:
         self._console = stack.enter_context(TemporaryFile("a+b"))  # noqa: SIM115
         with ExitStack() as handed_over:
             listener = handed_over.enter_context(socket.create_server((LOOPBACK, 0)))
@@ -111,7 +119,7 @@ class Simulator:
                 *sockets,
             ]
             self._harness = _start(
-                [harness, *map(str, numbers), self._trace or ""],
+                [harness, *map(str, numbers), waveform],
                 cwd=memories,
                 stdout=self._console,
                 pass_fds=[number for number in sockets if number >= 0],

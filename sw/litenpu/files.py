@@ -37,23 +37,40 @@ def about(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` with `data`. After a failure or Ctrl-C it is as it was."""
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A pipe or a device must not be replaced.
-            return
-        target = path.resolve()
-        partial = target.with_name(f".litenpu-{secrets.token_hex(8)}")
-        try:
-            with partial.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DeviceError(f"Cannot write {path} ({error.strerror}); free some space.") from None
         raise InputError(f"Cannot write {path} ({error.strerror}); choose another path.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """An empty file that replaces `path` at the end. After a failure or Ctrl-C, `path` is as it was."""
+    with _writing(path):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; give the path of a file.")
+        is_stream = path.exists() and not path.is_file()
+        target = path.resolve()
+    if is_stream:
+        yield path  # A pipe or a device must not be replaced.
+        return
+    draft = target.with_name(f".litenpu-{secrets.token_hex(8)}")
+    with _writing(path):
+        file = draft.open("xb")
+    try:
+        with file:
+            yield draft
+            with _writing(path):
+                os.fsync(file.fileno())
+                draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as draft, _writing(path):
+        draft.write_bytes(data)

@@ -1,6 +1,7 @@
 """The simulator's processes and its cache of builds."""
 
 import errno
+import resource
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from litenpu.errors import DeviceError
+from litenpu.errors import DeviceError, InputError
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, MAGIC
 from litenpu.soc import tools
 from litenpu.soc.sim import Options, Simulator, cache
@@ -105,6 +106,43 @@ def test_a_waveform_shows_the_core_at_work(tmp_path):
     times = [int(line[1:]) for line in changes.splitlines() if line.startswith("#")]
     assert len(times) > reply.cycles
     assert times == sorted(set(times))
+
+
+def fail_after_a_run(path, failure):
+    case = classifier()
+    with Simulator(small_board(), trace=path) as soc, soc.connect() as device:
+        case.check(device, device.load(case.image.device))
+        raise failure
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("failure", "kept"), [(KeyboardInterrupt, False), (DeviceError, True)])
+def test_a_waveform_is_kept_after_an_error_but_not_after_ctrl_c(tmp_path, failure, kept):
+    path = tmp_path / "run.vcd"
+    path.write_text("earlier")
+    with pytest.raises(failure):
+        fail_after_a_run(path, failure)
+    assert list(tmp_path.iterdir()) == [path]
+    assert "$enddefinitions" in path.read_text() if kept else path.read_text() == "earlier"
+
+
+@pytest.mark.full
+def test_a_waveform_that_outgrows_its_disk_leaves_no_file(tmp_path):
+    with (
+        pytest.raises(DeviceError, match="disk is full"),
+        Simulator(small_board(), trace=tmp_path / "a") as soc,
+    ):
+        resource.prlimit(soc._harness.pid, resource.RLIMIT_FSIZE, (1 << 18, 1 << 18))
+        with soc.connect() as device:
+            case = classifier()
+            case.check(device, device.load(case.image.device))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing/run.vcd", "Cannot write"), (".", "is a folder")])
+def test_a_waveform_with_nowhere_to_go_is_refused_before_the_build(tmp_path, name, cause):
+    with pytest.raises(InputError, match=cause), Simulator(small_board(), trace=tmp_path / name):
+        pass
 
 
 @pytest.fixture
