@@ -1,4 +1,4 @@
-"""Where the DSPs and block RAMs of a full ECP5-85F go.
+"""Where the DSPs and block RAMs of an ECP5-85F go.
 
 With nearly all of them in use, nextpnr scatters them, and the wires between them are more than the router can
 lay. So they are fixed here, and the placer arranges the logic around them. The array fills the top of the
@@ -8,8 +8,10 @@ with the lanes above it and the line buffer beside it.
 
 import re
 from collections.abc import Callable, Sequence
+from statistics import mean
 from typing import Any, Literal, NamedTuple
 
+from litenpu.cores.payloads import WORD_BITS
 from litenpu.formats.config import Config
 
 Side = Literal["left", "right"]
@@ -29,25 +31,23 @@ RAM_SITES = [Site(x + 2 * i, y, f"EBR{i}") for x in _GROUPS for y in (22, 46, 70
 
 
 def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
-    """Give a site to each DSP and block RAM among `cells`, which are those of Yosys's JSON netlist.
-
-    A smaller array leaves nextpnr room enough, and is left to it.
-    """
-    if config.pairs * config.cols <= len(DSP_SITES) / 2:
-        return
+    """Give a site to each DSP and block RAM among `cells`, which are those of Yosys's JSON netlist."""
 
     def named(kind: str, pattern: str = "") -> list[str]:
         free = (name for name, c in cells.items() if c["type"] == kind and "BEL" not in c["attributes"])
         return sorted((name for name in free if re.match(pattern, name)), key=_numbers)
+
+    def put(names: Sequence[str], sites: Sequence[Site], free: list[Site]) -> None:
+        for name, site in zip(names, sites, strict=True):
+            cells[name]["attributes"]["BEL"] = f"X{site.x}/Y{site.y}/{site.name}"
+            free.remove(site)
 
     def pin(names: Sequence[str], free: list[Site], cost: Callable[[Site], float], strip: int = 1) -> None:
         """Take the cheapest sites, from left to right in strips, each from top to bottom."""
         taken = sorted(sorted(free, key=cost)[: len(names)])
         for start in range(0, len(names), strip):
             sites = sorted(taken[start : start + strip], key=lambda site: site.y)
-            for name, site in zip(names[start : start + strip], sites, strict=True):
-                cells[name]["attributes"]["BEL"] = f"X{site.x}/Y{site.y}/{site.name}"
-                free.remove(site)
+            put(names[start : start + strip], sites, free)
 
     def inward(site: Site) -> int:
         return site.x if dram_side == "left" else _WIDTH - site.x
@@ -55,24 +55,45 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
     def top_first(site: Site) -> float:
         return site.y * _WIDTH - inward(site)
 
-    def near(x: int, y: int) -> Callable[[Site], float]:
+    def near(x: float, y: float) -> Callable[[Site], float]:
         return lambda site: abs(inward(site) - x) + 4 * abs(site.y - y)
 
     # The multipliers are numbered as they are made: the input term, the columns, the lanes.
     dsps, dsp_sites = named("MULT18X18D"), list(DSP_SITES)
-    pairs, end = config.pairs, config.pairs * (config.cols + 1)
-    middle = pairs * (config.cols // 2 + 1)
-    pin([*dsps[pairs:middle], *dsps[:pairs], *dsps[middle:end]], dsp_sites, top_first, pairs)
-    lanes, pool = dsps[end : end + 4 * config.lanes], dsps[end + 4 * config.lanes :]
-    pin([dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)], dsp_sites, inward)
+    pairs, cols = config.pairs, config.cols
+    first = pairs if config.rows > 1 else 0
+    middle, end = first + pairs * (cols // 2), first + pairs * cols
+    weights, ram_sites = named("DP16KD", "weights"), list(RAM_SITES)
+    share = len(weights) // cols
+    if pairs * cols > len(DSP_SITES) / 2:
+        pin([*dsps[first:middle], *dsps[:first], *dsps[middle:end]], dsp_sites, top_first, pairs)
+        pin(weights, ram_sites, top_first, share)
+    else:
+        # A smaller array has as many weights, so its columns spread out to lie among them.
+        sites = sorted(sorted(ram_sites, key=top_first)[: len(weights)], key=_run_of_rams)
+        put(sorted(weights, key=lambda name: _weight_bit(name, config)), sites, ram_sites)
+        for column in range(cols):
+            x = mean(map(inward, sites[column * share :][:share]))
+            pin(dsps[first + column * pairs :][:pairs], dsp_sites, near(x, 34))
+        pin(dsps[:first], dsp_sites, near(_WIDTH / 2, 34))
 
-    ram_sites = list(RAM_SITES)
-    weights = named("DP16KD", "weights")
-    pin(weights, ram_sites, top_first, len(weights) // config.cols)
+    lanes, pool = dsps[end : end + 4 * config.lanes], dsps[end + 4 * config.lanes :]
+    in_lanes = [dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)]
+    pin(in_lanes, dsp_sites, near(25, 70))
     by_lane = named("DP16KD", "constants|tables")
     pin(by_lane + named("DP16KD", "partials"), ram_sites, near(25, 70))
     pin(named("DP16KD", "map") + named("DP16KD", "segments"), ram_sites, near(66, 78))
     pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
+
+
+def _run_of_rams(site: Site) -> tuple[int, int]:
+    return site.x - 2 * int(site.name[-1]), site.y
+
+
+def _weight_bit(name: str, config: Config) -> int:
+    """Orders block RAMs by the bits that they give the array. Those that take turns at one bit are equal."""
+    copy, *_, part = _numbers(name)
+    return (copy * WORD_BITS + part % WORD_BITS) % (8 * config.macs)
 
 
 def dsp_block(cell: dict[str, Any]) -> str | None:

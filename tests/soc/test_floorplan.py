@@ -4,6 +4,7 @@ from statistics import mean
 
 import pytest
 
+from litenpu.formats.boards import BOARDS
 from litenpu.formats.config import Config
 from litenpu.soc.floorplan import pin_blocks
 
@@ -12,15 +13,15 @@ def copies(name, count):
     return [f"{name}_{i}" if i else name for i in range(count)]
 
 
-def netlist():
-    memories = {"weights": (32, 4), "map": (16, 2), "constants": (4, 2), "tables": (4, 1), "rom": (1, 6)}
+def netlist(weights=(32, 4), dsps=156):
+    memories = {"weights": weights, "map": (16, 2), "constants": (4, 2), "tables": (4, 1), "rom": (1, 6)}
     rams = [
         f"{copy}.0.{part}"
         for name, (count, parts) in memories.items()
         for copy in copies(name, count)
         for part in range(parts)
     ]
-    kinds = {"DP16KD": rams, "MULT18X18D": copies("MULT18X18D", 156), "LUT4": ["weights_address"]}
+    kinds = {"DP16KD": rams, "MULT18X18D": copies("MULT18X18D", dsps), "LUT4": ["weights_address"]}
     return {name: {"type": kind, "attributes": {}} for kind, names in kinds.items() for name in sorted(names)}
 
 
@@ -41,7 +42,27 @@ def test_every_block_gets_a_site_of_its_own_and_weights_lie_by_their_column(side
     assert abs(x_of(cells["rom.0.0"]) - edge) < 30
 
 
-def test_a_smaller_array_is_left_to_the_placer():
-    cells = netlist()
-    pin_blocks(cells, Config(cols=8), "right")
-    assert cells == netlist()
+@pytest.mark.parametrize(("rows", "cols"), [(2, 2), (1, 4), (4, 4), (8, 8), (16, 8), (8, 16)])
+def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
+    config = BOARDS["ulx3s"].with_array(rows, cols).config
+    slices, first = max(1, config.macs // 8), rows // 2
+    dsps = copies("MULT18X18D", first + config.pairs * cols + 5 * config.lanes)
+    cells = netlist((slices, 128 // slices), len(dsps))
+    pin_blocks(cells, config, "right")
+    del cells["weights_address"]
+    assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
+    for index, copy in enumerate(copies("weights", slices)):
+        for part in range(128 // slices):
+            bit = 64 * index + part * max(1, slices // 2) % 64
+            column = bit // (8 * rows) % cols
+            dsp = dsps[first + config.pairs * column]
+            assert abs(x_of(cells[f"{copy}.0.{part}"]) - x_of(cells[dsp])) < 45
+
+
+def test_block_rams_that_take_turns_at_a_bit_are_neighbours():
+    cells = netlist((1, 128), 8)
+    pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, "left")
+    for bit in range(32):
+        rams = [cells[f"weights.0.{part}"] for part in range(bit, 128, 32)]
+        assert len({ram["attributes"]["BEL"].split("/")[1] for ram in rams}) == 1
+        assert max(map(x_of, rams)) - min(map(x_of, rams)) == 6
