@@ -1,9 +1,9 @@
 """Where the DSPs and block RAMs of an ECP5-85F go.
 
-With nearly all of them in use, nextpnr scatters them, and the wires between them are more than the router can
-lay. So they are fixed here, and the placer arranges the logic around them. The array fills the top of the
-chip, in one vertical strip a column. The rest of the SoC has the bottom corner nearest to the DRAM's pins,
-with the lanes above it and the line buffer beside it.
+With nearly all of them in use, nextpnr scatters them: the wires between them are more than the router can
+lay, and too long for a block RAM's slow read. So they are fixed here, and the placer arranges the logic
+around them. The array fills the top of the chip, in one vertical strip a column. The rest of the SoC has the
+bottom corner nearest to the DRAM's pins, with the lanes above it and the line buffer beside it.
 """
 
 import re
