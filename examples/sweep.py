@@ -19,7 +19,7 @@ from typing import Any
 from litenpu.analysis import svg
 from litenpu.files import write_atomically
 
-ARRAYS = ("2x2", "4x4", "8x8", "16x8", "16x16")
+ARRAYS = ("2x2", "4x4", "8x8", "16x16")
 COLOURS = (svg.BLUE, svg.ORANGE, svg.GREEN, svg.PURPLE, svg.GREY)
 LEFT, RIGHT, TOP, BOTTOM = 100, 680, 40, 340
 
