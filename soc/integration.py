@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from liteeth.frontend.etherbone import LiteEthEtherbone
 from litex.build.lattice import LatticeECP5Platform
 from litex.gen.genlib.misc import WaitTimer
 from litex.soc.integration.soc import SoCRegion
@@ -67,7 +68,9 @@ def add_npu(
         port_bits=port.data_width,
         port_bytes_per_cycle=_port_rate(name, port.data_width),
     )
-    soc.npu_descriptor = Descriptor(lambda: describe(board, **_addresses(soc)))
+    soc.npu_descriptor = Descriptor(
+        lambda: describe(board, etherbone_words=_etherbone_words(soc), **_addresses(soc))
+    )
     place = SoCRegion(origin=DESCRIPTOR_ADDRESS, size=REGION_BYTES, mode="r", cached=False)
     soc.bus.add_slave("npu_descriptor", soc.npu_descriptor.bus, place)
 
@@ -104,6 +107,13 @@ def _port_rate(name: str, bits: int) -> float:
     return nearest.port_bytes_per_cycle * bits / nearest.port_bits
 
 
+def _etherbone_words(module: Any) -> int:
+    """The smallest receive buffer of an Etherbone in `module`, or 0."""
+    if isinstance(module, LiteEthEtherbone):
+        return int(module.record.receiver.fifo.payload_fifo.depth)
+    return min(filter(None, (_etherbone_words(child) for _, child in module._submodules)), default=0)
+
+
 def _addresses(soc: SoC) -> dict[str, int]:
     """The descriptor's addresses, from the finalised SoC."""
     registers = {}
@@ -117,6 +127,7 @@ def _addresses(soc: SoC) -> dict[str, int]:
         "lock": "npu_mailbox_lock",
         "unlock": "npu_mailbox_unlock",
         "status": "npu_mailbox_status",
+        "tested": "npu_mailbox_tested",
         "job": "npu_mailbox_job_sequence",
         "reply": "npu_mailbox_reply_magic",
     }

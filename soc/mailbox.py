@@ -33,6 +33,9 @@ class Mailbox(LiteXModule):
         self.unlock = CSRStorage(ticket_bits, description="Writing the holder's `ticket` frees the lock.")
         self.state = CSRStorage(MAILBOX_STATUS["state"].bits, description="The firmware's `State`.")
         self.waiting = CSRStatus(description="Set by a job's last word, cleared as `state` becomes WORKING.")
+        self.tested = CSRStorage(
+            reset_less=True, description="Set by a host whose self-test passed. A reset leaves it alone."
+        )
         doorbell = self._add_record(JOB)[-1]
         self._add_record(REPLY)
 
@@ -57,6 +60,7 @@ class Mailbox(LiteXModule):
             "core_busy": self.core_busy,
             "held": held,
             "wanted": wanted,
+            "tested": self.tested.storage,
             "mark": MAILBOX_MARK,
             "ticket": ticket,
         }

@@ -16,7 +16,7 @@ DESCRIPTOR_ADDRESS = 0xCE00_0000
 """The one bus address that a host must know."""
 
 MAGIC = int.from_bytes(b"LNPU", "little")
-VERSION = 1
+VERSION = 2
 
 LEASE_SECONDS = 3
 """The lock falls free after this long without a poll or a transfer."""
@@ -93,7 +93,7 @@ _CRC = Field("crc", 32, "CRC-32 of the bytes before it.")
 
 DESCRIPTOR = Layout(
     "descriptor",
-    136,
+    144,
     (
         Field("magic", 32, "The bytes `LNPU`."),
         Field("version", 32, "The protocol version. It and the magic word never move."),
@@ -110,9 +110,11 @@ DESCRIPTOR = Layout(
         Field("lock", 32, "Address of the mailbox's `lock`, or 0 in a SoC without the job server."),
         Field("unlock", 32, "Address of the mailbox's `unlock`."),
         Field("status", 32, "Address of the mailbox's `status`."),
+        Field("tested", 32, "Address of the mailbox's `tested`."),
         Field("job", 32, "Address of the job's first word."),
         Field("reply", 32, "Address of the reply's first word."),
         Field("dram", 32, "Address of the DRAM."),
+        Field("etherbone_words", 32, "Words that Etherbone's receive buffer holds, or 0 without one."),
         _CRC,
     ),
 )
@@ -128,8 +130,9 @@ MAILBOX_STATUS = Layout(
         Field("core_busy", 1, "The core is running a program."),
         Field("held", 1, "The lock was held before this read."),
         Field("wanted", 1, "Another client was refused the lock since it was taken."),
+        Field("tested", 1, "The self-test has passed since the FPGA was configured."),
         Field("mark", 8, "Always 0xa5, which a dead bus does not give."),
-        Field("ticket", 18, "How often the lock has fallen free since reset."),
+        Field("ticket", 17, "How often the lock has fallen free since reset."),
     ),
 )
 """What both `lock` and `status` read as. Reading `lock` takes it if it is free."""
@@ -176,8 +179,8 @@ def unseal(layout: Layout, data: bytes) -> SimpleNamespace | None:
     return record if record.crc == zlib.crc32(data[: layout.size - 4]) else None
 
 
-def describe(board: Board, **addresses: int) -> bytes:
-    """The descriptor of a SoC."""
+def describe(board: Board, **others: int) -> bytes:
+    """The descriptor of a SoC. `others` are the fields that no board fixes."""
     return seal(
         DESCRIPTOR,
         magic=MAGIC,
@@ -189,7 +192,7 @@ def describe(board: Board, **addresses: int) -> bytes:
         dram_bytes=board.dram_bytes,
         port_bits=board.port_bits,
         port_rate=round(1000 * board.port_bytes_per_cycle),
-        **addresses,
+        **others,
     )
 
 
