@@ -1,0 +1,195 @@
+"""The model's main graph: its operators and tensors."""
+
+import logging
+import math
+import re
+import struct
+from typing import Any
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from litenpu.errors import InputError
+from litenpu.graph import Graph, Operator, Quantisation, Tensor, check_operator_count, check_tensor_size
+from litenpu.importers.tflite.options import read_options
+from litenpu.importers.tflite.tables import (
+    indices,
+    item,
+    names_of,
+    refuse_newer_fields,
+    stored_fields,
+    text,
+    unknown,
+    vector,
+)
+
+log = logging.getLogger(__name__)
+
+_VERSION = 3
+_BUILTIN_CODE = 3
+"""The number of that field. The package's accessor returns the older field for any code below 127."""
+_KINDS = names_of(tflite.BuiltinOperator)
+_TYPES = names_of(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_DETAILS = {1: "custom quantisation", 2: "blockwise quantisation", 3: "multi-axis quantisation"}
+_KEEPS_STATE = re.compile("LSTM|RNN|SVDF|CUSTOM")
+_COMPILED_FOR = {
+    "CUSTOM 'ethos-u'": "by Vela for an Ethos-U",
+    "CUSTOM 'edgetpu-custom-op'": "for an Edge TPU",
+    "CUSTOM 'NeutronGraph'": "for a Neutron NPU",
+}
+
+
+def read_tflite(data: bytes) -> Graph:
+    """The main graph of the model in `data`."""
+    if data[4:8] != b"TFL3":
+        raise InputError("This is not a TFLite model; pass the .tflite file that the converter wrote.")
+    try:
+        return _Reader(data).graph()
+    except (struct.error, LookupError, TypeError, ValueError, OverflowError) as error:
+        raise InputError("The TFLite model is damaged or cut short; copy or convert it again.") from error
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.model = tflite.Model.GetRootAs(data)
+        self.subgraph = item(self.model, "Subgraphs", 0)
+        self.tensors: dict[int, Tensor] = {}
+        self.names: set[str] = set()
+
+    def graph(self) -> Graph:
+        count = self.subgraph.OperatorsLength()
+        if count > len(self.data):
+            raise ValueError("more operators than bytes")
+        check_operator_count(count)
+        kinds = [self.kind(index) for index in range(count)]
+        self.check_model(kinds)
+        return Graph(
+            tuple(map(self.input, indices(self.subgraph, "Inputs"))),
+            tuple(map(self.tensor, indices(self.subgraph, "Outputs"))),
+            tuple(self.operator(index, kind) for index, kind in enumerate(kinds)),
+        )
+
+    def check_model(self, kinds: list[str]) -> None:
+        """What is said of the model as a whole, which explains more than any of its tensors."""
+        for kind in kinds:
+            if kind in _COMPILED_FOR:
+                raise InputError(
+                    f"The model was compiled {_COMPILED_FOR[kind]} and holds that chip's commands ({kind}); "
+                    "use the original .tflite file, from before that step."
+                )
+        if self.model.Version() > _VERSION:
+            raise unknown("The model", f"version {self.model.Version()} of the format")
+        if any(entry.Name() == b"COMPRESSION_METADATA" for entry in self.entries("Metadata")):
+            raise InputError(
+                "The model's weights are compressed for TFLite Micro; "
+                "use the original .tflite file, from before that step."
+            )
+        others = [text(each.SignatureKey()) for each in self.entries("SignatureDefs") if each.SubgraphIndex()]
+        if others:
+            log.warning("As in TFLite Micro, only the model's first graph runs, and not %s.", others)
+
+    def entries(self, field: str) -> list[Any]:
+        return [item(self.model, field, index) for index in range(getattr(self.model, f"{field}Length")())]
+
+    def kind(self, index: int) -> str:
+        """Writers fill in either of two fields, or both, and the larger counts."""
+        code = item(self.model, "OperatorCodes", self.subgraph.Operators(index).OpcodeIndex())
+        refuse_newer_fields(code, f"Operator {index}")
+        position = stored_fields(code).get(_BUILTIN_CODE)
+        newer = struct.unpack_from("<i", self.data, position)[0] if position else 0
+        number = max(newer, code.DeprecatedBuiltinCode())
+        kind = _KINDS.get(number, f"BUILTIN_{number}")
+        return f"CUSTOM {text(code.CustomCode())!r}" if kind == "CUSTOM" else kind
+
+    def operator(self, index: int, kind: str) -> Operator:
+        table, owner = self.subgraph.Operators(index), f"Operator {index} ({kind})"
+        refuse_newer_fields(table, owner)
+        inputs, outputs = indices(table, "Inputs"), indices(table, "Outputs")
+        operator = Operator(
+            kind,
+            tuple(None if number == -1 else self.tensor(number) for number in inputs),
+            tuple(map(self.tensor, outputs)),
+            read_options(table, kind, owner) if kind in _KINDS.values() else {},
+        )
+        # The compiler has better advice for the operators whose nature it is to keep state.
+        for number in () if _KEEPS_STATE.search(kind) else (*inputs, *outputs):
+            if number != -1 and self.subgraph.Tensors(number).IsVariable():
+                raise InputError(
+                    f"{owner} uses the variable {self.tensor(number).name!r}, but LiteNPU keeps no state "
+                    "between inferences; make the state an input and an output of the model."
+                )
+        return operator
+
+    def input(self, index: int) -> Tensor:
+        """An open axis is stored as 1, which is what is wanted of the batch alone."""
+        tensor = self.tensor(index)
+        signature = indices(self.subgraph.Tensors(index), "ShapeSignature")
+        if (-1, 1) in zip(signature[1:], tensor.shape[1:], strict=False):
+            raise InputError(
+                f"The size of input {tensor.name!r} is open; convert the model with a fixed input shape."
+            )
+        return tensor
+
+    def tensor(self, index: int) -> Tensor:
+        if index not in self.tensors:
+            table = item(self.subgraph, "Tensors", index)
+            name = text(table.Name()) or f"tensor_{index}"
+            while name in self.names:
+                name += f"_{index}"
+            self.names.add(name)
+            owner = f"Tensor {name!r}"
+            refuse_newer_fields(table, owner)
+            shape = tuple(indices(table, "Shape"))
+            if min(shape, default=0) < 0:
+                raise ValueError("negative dimension")
+            dtype = _dtype(table, owner)
+            check_tensor_size(Tensor(name, shape, dtype))
+            data = self.constant(table, shape, dtype, owner)
+            self.tensors[index] = Tensor(name, shape, dtype, _quantisation(table, shape, owner), data)
+        return self.tensors[index]
+
+    def constant(
+        self, table: Any, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str
+    ) -> NDArray[Any] | None:
+        buffer = item(self.model, "Buffers", table.Buffer())
+        refuse_newer_fields(buffer, owner)
+        raw = vector(buffer, "Data")
+        if buffer.Offset() > 1:
+            raw = np.frombuffer(self.data, np.uint8, buffer.Size(), buffer.Offset())
+        count = math.prod(shape)
+        if count == 0:
+            return np.zeros(shape, dtype)
+        if raw.size == 0:
+            return None
+        return np.frombuffer(raw, dtype, count).reshape(shape)
+
+
+def _dtype(table: Any, owner: str) -> np.dtype[Any]:
+    kind = _TYPES.get(table.Type(), str(table.Type())).lower()
+    is_sparse = table.Sparsity() is not None
+    if is_sparse or not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+", kind):
+        raise InputError(
+            f"{owner} is {'sparse' if is_sparse else f'of type {kind}'}, which LiteNPU cannot hold; "
+            "convert a model without state to dense int8 weights and int8 or int16 activations."
+        )
+    return np.dtype(kind)
+
+
+def _quantisation(table: Any, shape: tuple[int, ...], owner: str) -> Quantisation | None:
+    parameters = table.Quantization()
+    if parameters is None:
+        return None
+    refuse_newer_fields(parameters, owner)
+    if details := parameters.DetailsType():
+        raise unknown(owner, _DETAILS.get(details, f"quantisation details of type {details}"))
+    if not parameters.ScaleLength():
+        return None
+    scales, zero_points = vector(parameters, "Scale"), vector(parameters, "ZeroPoint")
+    # Old converters gave a bias the axis of its weights.
+    axis = parameters.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
+    if scales.size > 1 and (axis < 0 or scales.size != shape[axis]):
+        raise ValueError("the scales do not match their axis")
+    zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape)
+    return Quantisation(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)
