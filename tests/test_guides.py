@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from litenpu.cli import COMMANDS, litenpu
+from litenpu.cli.demo import MODEL
 from tests.sw.cli.kit import ROOT
 from tests.sw.onnx.test_exporters import EXPORTED
 
@@ -56,3 +57,12 @@ def test_the_reference_has_every_option(name):
     assert f"litenpu {name}" in page
     for parameter in litenpu.get_command(None, name).params:
         assert not isinstance(parameter, click.Option) or parameter.opts[0] in page
+
+
+def test_comparing_with_tflite_micro(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(MODEL, "model.tflite")
+    np.save("input.npy", np.random.default_rng(0).integers(-128, 128, (1, 32, 32, 1), np.int8))
+    [command], [comparison] = blocks("operators.md", "sh"), blocks("operators.md", "python")
+    assert cli(*command.split()[1:]).status == 0
+    exec(comparison, {})

@@ -16,8 +16,7 @@ ENUMERATIONS = {
     "fused_activation_function": schema.ActivationFunctionType,
     "weights_format": schema.FullyConnectedOptionsWeightsFormat,
     "mode": schema.MirrorPadMode,
-    "output_type": schema.TensorType,
-    "out_type": schema.TensorType,
+    **dict.fromkeys(("output_type", "out_type", "quantized_bias_type"), schema.TensorType),
 }
 
 

@@ -51,6 +51,29 @@ def test_gains_next_to_a_tie(kind):
         assert_lowering_exact(g.graph(g.operator(kind, [x, *slopes], output, **options)), [[values]])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "kind"), [("int8", "LEAKY_RELU"), ("int16", "LEAKY_RELU"), ("int8", "PRELU")]
+)
+@pytest.mark.parametrize("alpha", [-0.25, -0.5, -0.75, -1, -1.5, -3, -(2**-10), -1e-12, -300, 0, 0.25, 1.5])
+def test_ties_under_slopes_of_either_sign(dtype, kind, alpha):
+    values = every_value(dtype)
+    for gain in (1, 0.5, 2):
+        g = GraphBuilder(1, dtype)
+        x = g.input(*values.shape, scale=1 / 32)
+        slopes = g.constant(16, values=np.sign(alpha) * 64, scale=abs(alpha) / 64 or 1, zero_point=0)
+        operands, options = ([x, slopes], {}) if kind == "PRELU" else ([x], {"alpha": alpha})
+        y = g.operator(kind, operands, g.tensor(x.shape, x.scale / gain), **options)
+        assert_lowering_exact(g.graph(y), [[values]])
+
+
+@pytest.mark.parametrize(("scale", "coarser"), [*((2**-9, 2**n) for n in range(6, 28, 3)), (2**-26, 1)])
+def test_hard_swish_with_shifts_past_its_16_bits(scale, coarser):
+    g, values = GraphBuilder(), every_value("int8")
+    x = g.input(*values.shape, scale=scale)
+    y = g.operator("HARD_SWISH", (x,), g.tensor(x.shape, scale * coarser))
+    assert_lowering_exact(g.graph(y), [[values]])
+
+
 @pytest.mark.parametrize("slopes", [(1,), (16,), (1, 1, 16), (1, 16, 16), (1, 16, 1)], ids=str)
 def test_prelu(slopes):
     g = GraphBuilder(5)

@@ -104,3 +104,13 @@ def test_the_largest_windows(size, window, dtype):
     g = GraphBuilder(3, dtype)
     x = g.input(1, *size, 3)
     assert_exact(g.graph(g.conv(x, 2, **window), g.depthwise(x, **window)))
+
+
+@pytest.mark.parametrize("stated", ["INT32", "INT64"])
+@pytest.mark.parametrize("bias", [None, "int64"])
+@pytest.mark.parametrize("kind", ["conv", "dense", "transpose_conv"])
+def test_the_option_that_sets_the_width_of_sums(kind, bias, stated):
+    g = GraphBuilder(0, "int16")
+    y = getattr(g, kind)(g.input(4, 4, 4, 4), 64, bias=bias)
+    g.operators[-1].options["quantized_bias_type"] = stated
+    assert_lowering_exact(g.graph(y))

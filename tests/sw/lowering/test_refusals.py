@@ -39,6 +39,12 @@ def float_island(g):
     return g.quantize(g.operator("TANH", (real,), g.tensor((1, 8), dtype="float32")))
 
 
+def clamped_shape_arithmetic(g):
+    shape = g.tensor((1,), dtype="int32")
+    g.operator("ADD", (g.indices([-5]), g.indices([4])), shape, fused_activation_function="RELU")
+    return g.operator("RESHAPE", (x := g.input(1, 4), shape), g.like(x, (4,)))
+
+
 def heavy_dense(g, features, dtype="int8", bias="default"):
     """A layer with every weight at -128."""
     g.dtype = np.dtype(dtype)
@@ -69,6 +75,23 @@ CASES = {
     "must be neighbours": lambda g: g.reduce("MEAN", g.input(1, 3, 3, 3), (1, 3)),
     "average in two steps": lambda g: g.average_pool(g.input(1, 256, 256, 1, dtype="int16"), 256),
     "span 0 to 1": lambda g: g.operator("SOFTMAX", (g.input(1, 4),), g.tensor((1, 4)), beta=1.0),
+    "`beta` must be above 0": lambda g: g.operator(
+        "SOFTMAX", (g.input(1, 4),), g.tensor((1, 4), 1 / 256, -128)
+    ),
+    "its input's zero point": lambda g: changed(
+        g, g.max_pool(g.input(1, 4, 4, 2), 2), 0, quantisation=Quantisation((1.0,), (3,))
+    ),
+    "bias's scale must be": lambda g: changed(
+        g, g.dense(g.input(1, 4), 2, per_channel=False), 2, quantisation=Quantisation((1.0,), (0,))
+    ),
+    "pads with must be quantised like": lambda g: g.operator(
+        "PADV2", (x := g.input(4), g.indices([[1, 1]]), g.constant(1)), g.like(x, (6,))
+    ),
+    "the option `offset`": lambda g: g.move("STRIDED_SLICE", g.input(9), (3,), [2], [3], [1], offset=True),
+    "`batch_dims` must be 0": lambda g: g.move(
+        "GATHER", g.input(2, 5), (2, 1), [[0], [4]], axis=1, batch_dims=1
+    ),
+    "ADD.*not int32": clamped_shape_arithmetic,
     "the last axis": lambda g: g.operator(
         "ARG_MAX", (g.input(2, 4), g.indices(0)), g.tensor((4,), dtype="int32")
     ),

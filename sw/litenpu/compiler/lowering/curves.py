@@ -50,14 +50,19 @@ def _short_gain(gain: np.float32) -> tuple[int, int]:
     return min(multiplier + (1 << 15) >> 16, 0x7FFF), 31 - shift
 
 
+def _short_shift(values: Integers, shift: int) -> Integers:
+    """`rounding_shift` in 16 bits, where a mask of all 16 wraps around and rounds everything outwards."""
+    return rounding_shift(values, shift) if shift < 16 else np.where(values < 0, -1, 1)
+
+
 def hard_swish(values: Integers, input_scale: float, output_scale: float) -> Integers:
     """x * relu6(x + 3) / 6 in steps of `output_scale`, all in 16 bits."""
     fine, fine_scale = values << 7, np.float32(input_scale / 128)
     multiplier, exponent = _short_gain(fine_scale / np.float32(3 / 32768))
     gate = high_multiply(saturating_shift(fine, min(max(exponent - 1, 0), 16), 15), multiplier, 15)
-    gate = saturating_shift(gate, 1, 15) if exponent > 0 else rounding_shift(gate, -exponent)
+    gate = saturating_shift(gate, 1, 15) if exponent > 0 else _short_shift(gate, -exponent)
     gate = gate + (1 << 15) >> 1
 
     multiplier, exponent = _short_gain(fine_scale / np.float32(output_scale))
     product = integers(np.trunc(gate * high_multiply(fine, multiplier, 15) / (1 << 15)))
-    return rounding_shift(product, -exponent)
+    return _short_shift(product, -exponent)

@@ -19,7 +19,7 @@ _PAGE = """\
 
 `litenpu check MODEL` applies the rules on this page to each operator of a model. Results equal those of
 TensorFlow Lite Micro's reference kernels bit for bit, apart from the
-[departures](#departures-from-tflite-micro).
+[departures](#departures-from-tflite-micro). [Desktop TFLite gives other values](#comparing-with-tflite).
 
 An operator runs in the **core**, in the firmware on the **cpu**, or on the **host**, or it is **folded** away
 by the compiler. int16 is TFLite's 16x8 mode: int16 activations with int8 weights. With int8, a function of
@@ -58,6 +58,30 @@ Where TFLite Micro refuses an operator, aborts or is plainly wrong, LiteNPU comp
 |---|---|
 {departures}
 | `SPACE_TO_BATCH_ND` | TFLite Micro pads with a value that it never sets; LiteRT's zero point is used. |
+
+## Comparing with TFLite
+
+**Desktop TFLite (`tf.lite.Interpreter`, or LiteRT) differs from TFLite Micro, and so from LiteNPU.** Its
+kernels round differently, and a difference of one step grows from layer to layer. With LiteRT's defaults, two
+thirds of one int8 detector's output values differ, by up to 7, and deeper models can differ by far more. Even
+its reference kernels round fully connected layers differently.
+
+Compare with TFLite Micro itself, from `pip install tflite-micro`. Give both the same array of the input's own
+type and shape, and not a picture, which each program resizes in its own way.
+
+```sh
+litenpu run model.tflite input.npy --target emulator --output out.npz
+```
+
+```python
+import numpy as np
+from tflite_micro.python.tflite_micro import runtime
+
+micro = runtime.Interpreter.from_file("model.tflite", arena_size=64 << 20)
+micro.set_input(np.load("input.npy"), 0)
+micro.invoke()
+np.testing.assert_array_equal(np.load("out.npz")["output_0"][0], micro.get_output(0))
+```
 """
 
 

@@ -78,11 +78,17 @@ def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
     return known, kept
 
 
+def _is_plain(operator: Operator) -> bool:
+    """Whether the options that the folds leave out are at rest. If not, the operator's own rules decide."""
+    at_rest = {"fused_activation_function": "NONE", "batch_dims": 0, "offset": False}
+    return all(operator.options.get(name, value) == value for name, value in at_rest.items())
+
+
 def _value(operator: Operator) -> ArrayLike | None:
     if operator.kind == "SHAPE":
         return operator.input(0).shape
     values = [tensor.data for tensor in operator.inputs if tensor and tensor.data is not None]
-    if len(values) < len(operator.inputs):
+    if len(values) < len(operator.inputs) or not _is_plain(operator):
         return None
     if operator.kind in _REARRANGEMENTS:
         return _REARRANGEMENTS[operator.kind](operator, values)

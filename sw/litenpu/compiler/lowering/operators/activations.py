@@ -39,25 +39,23 @@ def relu(operator: Operator, builder: Builder) -> None:
 
 @lowers("LEAKY_RELU", note="int16 takes three passes.")
 def leaky_relu(operator: Operator, builder: Builder) -> None:
-    source, output = operator.input(0), operator.output
-    gains = source.scale / output.scale, source.scale * operator.options.get("alpha", 0.0) / output.scale
+    """TFLite Micro scales by the size of alpha and applies its sign afterwards, which decides the ties."""
+    source, output, alpha = operator.input(0), operator.output, operator.options.get("alpha", 0.0)
+    above, below = source.scale / output.scale, source.scale * abs(alpha) / output.scale
+    sign = -1 if alpha < 0 else 1
     if source.dtype == np.int8:
         values = INT8_VALUES - source.zero_point
-        levels = np.where(values >= 0, amplify(values, gains[0]), amplify(values, gains[1]))
+        levels = np.where(values >= 0, amplify(values, above), sign * amplify(values, below))
         builder.look_up(saturate(levels + output.zero_point, output), source, output)
         return
     # The clamp keeps each slope to the inputs of its own sign, and leaves 0 for the others.
     WELL_FORMED.require(source.shape == output.shape)
     low, high = limits(2)
-    sign = -1 if gains[1] < 0 else 1
-    slopes = (1, gains[0], (0, high)), (sign, abs(gains[1]), (0, high) if sign < 0 else (low, 0))
-    halves = [
-        builder.combine(
-            [(builder.view(source), factor)], make_scale(0, *fixed_gain(gain), Rounding.TWICE, bounds)
-        )
-        for factor, gain, bounds in slopes
-    ]
-    builder.combine([(half, 1) for half in halves], unit_scale((low, high)), builder.view(output))
+    rising, falling = (
+        builder.combine([(builder.view(source), 1)], make_scale(0, *fixed_gain(gain), Rounding.TWICE, bounds))
+        for gain, bounds in ((above, (0, high)), (below, (low, 0)))
+    )
+    builder.combine([(rising, 1), (falling, sign)], unit_scale((low, high)), builder.view(output))
 
 
 @lowers(

@@ -38,6 +38,11 @@ PROBABILITIES = Rule(
     "convert the model again, which makes it so",
     _gives_probabilities,
 )
+POSITIVE_BETA = Rule(
+    "its `beta` must be above 0",
+    "convert the model again, which makes it 1",
+    lambda operator: operator.options.get("beta", 1.0) > 0,
+)
 FEW_CLASSES = Rule(
     f"with int16 it must have at most {_MAX_INT16_DEPTH:,} classes",
     "take the logits as the model's output",
@@ -73,7 +78,7 @@ def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = 
 
 @lowers(
     "SOFTMAX",
-    rules=(PROBABILITIES, FEW_CLASSES),
+    rules=(PROBABILITIES, POSITIVE_BETA, FEW_CLASSES),
     converts=True,
     place="cpu",
     departure="TFLite Micro aborts if no int8 class gets more than 1/512; all then round to 0.",

@@ -40,6 +40,21 @@ BIAS_TYPE = Rule(
     "its bias must be int32, or int64 with int16 activations",
     "convert the model with the converter's default quantisation",
 )
+
+
+def _has_matching_bias(operator: Operator) -> bool:
+    """The one case in which TFLite looks at a bias's scale, and with its tolerance."""
+    weights, bias = operator.input(1).quantisation, operator.optional(2)
+    if weights is None or len(weights.scales) > 1 or bias is None or bias.quantisation is None:
+        return True
+    return abs(operator.input(0).scale * weights.scale - bias.scale) <= 0.02 * operator.output.scale
+
+
+BIAS_SCALE = Rule(
+    "its bias's scale must be its input's times its weights'",
+    "convert the model with the converter's default quantisation",
+    _has_matching_bias,
+)
 SMALL_UPSAMPLING = Rule(
     f"its kernel must be at most {MAX_KERNEL} a side, and its strides at most {MAX_STRIDE}",
     "enlarge the map in two steps",
@@ -57,13 +72,19 @@ def _scale(operator: Operator, source: Tensor, weights: NDArray[np.int8], bias: 
     assert parameters is not None
     WELL_FORMED.require(len(weights) == output.shape[-1] and weights.size)
     offsets = -source.zero_point * weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int64)
-    wide = source.dtype == np.int16
     if bias is not None:
-        BIAS_TYPE.require(bias.dtype == np.int32 or (wide and bias.dtype == np.int64))
+        BIAS_TYPE.require(bias.dtype == np.int32 or (source.dtype == np.int16 and bias.dtype == np.int64))
         offsets += bias.values.reshape(len(weights))
-        wide = bias.dtype == np.int64
     gains = source.scale * np.array(parameters.scales) / output.scale
-    return output_scale(output, gains, offsets, activation_of(operator), wide=wide)
+    return output_scale(output, gains, offsets, activation_of(operator), wide=_is_wide(operator, bias))
+
+
+def _is_wide(operator: Operator, bias: Tensor | None) -> bool:
+    """Whether TFLite Micro sums in 64 bits. With no bias an option says so, but not to TRANSPOSE_CONV."""
+    if bias is not None:
+        return bool(bias.dtype == np.int64)
+    is_narrow = operator.options.get("quantized_bias_type") == "INT32" and operator.kind != "TRANSPOSE_CONV"
+    return operator.output.dtype == np.int16 and not is_narrow
 
 
 @lowers("CONV_2D", rules=(*WINDOW_RULES, *_RULES), note="With groups and dilation.")
@@ -75,7 +96,7 @@ def convolution(operator: Operator, builder: Builder) -> None:
     "DEPTHWISE_CONV_2D",
     rules=(*WINDOW_RULES, *_RULES),
     note="Any depth multiplier.",
-    departure=f"{_NARROW_BIAS} It also crashes without a bias.",
+    departure=f"{_NARROW_BIAS} It also crashes without a bias, and obeys a wrong `depth_multiplier`.",
 )
 def depthwise_convolution(operator: Operator, builder: Builder) -> None:
     WELL_FORMED.require(operator.input(1).shape[0] == 1)
@@ -94,7 +115,7 @@ def _slide(operator: Operator, builder: Builder, weights: NDArray[np.int8]) -> N
         builder.emit(Convolution(builder.name, image, result, scale, window, weights, groups))
 
 
-@lowers("FULLY_CONNECTED", rules=_RULES)
+@lowers("FULLY_CONNECTED", rules=(*_RULES, BIAS_SCALE))
 def fully_connected(operator: Operator, builder: Builder) -> None:
     source = operator.input(0)
     outputs, features = operator.input(1).shape

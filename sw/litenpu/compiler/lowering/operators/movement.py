@@ -19,6 +19,15 @@ NO_ACTIVATION = Rule(
     lambda operator: activation_of(operator) == "NONE",
 )
 ONE_SCALE = Rule("with int16, its inputs must be quantised like its output", "put a QUANTIZE before it")
+ABSOLUTE_ENDS = Rule(
+    "it must not have the option `offset`",
+    "convert the model with a fixed input shape",
+    lambda operator: not operator.options.get("offset"),
+)
+FILLER_SCALE = Rule(
+    "the value that it pads with must be quantised like its output",
+    "convert the model again, which makes it so",
+)
 
 
 def _extents(sizes: list[int], total: int) -> list[range]:
@@ -74,7 +83,12 @@ def split_by_shapes(operator: Operator, builder: Builder) -> None:
     _split(operator.input(0), axis, operator.outputs, builder)
 
 
-@lowers("STRIDED_SLICE", "SLICE", rules=(SHORT_AXES,))
+@lowers("SLICE", rules=(SHORT_AXES,))
+@lowers(
+    "STRIDED_SLICE",
+    rules=(SHORT_AXES, ABSOLUTE_ENDS),
+    departure="TFLite Micro refuses an ellipsis or a new axis; they mean what they do in NumPy.",
+)
 def take_slice(operator: Operator, builder: Builder) -> None:
     ranges = slice_ranges(operator)
     source = builder.array(operator.input(0))
@@ -88,11 +102,12 @@ def take_slice(operator: Operator, builder: Builder) -> None:
     builder.copy(source, result)
 
 
-@lowers("PADV2")
+@lowers("PADV2", rules=(FILLER_SCALE,))
 @lowers("PAD", note="A PAD of height and width is folded into the window that reads it.")
 def pad(operator: Operator, builder: Builder) -> None:
     source, filler = operator.input(0), operator.optional(2)
     WELL_FORMED.require(filler is None or filler.dtype == source.dtype)
+    FILLER_SCALE.require(filler is None or filler.quantisation in (None, operator.output.quantisation))
     value = filler.values.item() if filler else operator.output.zero_point
     inside = builder.array(operator.output)
     for axis, (before, after) in enumerate(operator.input(1).values.tolist()):

@@ -35,6 +35,14 @@ ADJACENT_AXES = Rule("the axes that it reduces must be neighbours", "reduce them
 SAME_SCALE = Rule(
     "its output must be quantised like its input", "convert the model again, which makes it so", keeps_numbers
 )
+POOL_SCALE = Rule(
+    "its output must have its input's zero point, and its scale to within a millionth",
+    "convert the model again, which makes it so",
+    lambda op: (
+        op.input(0).zero_point == op.output.zero_point and abs(op.input(0).scale - op.output.scale) <= 1e-6
+    ),
+)
+_POOL_RULES = (*WINDOW_RULES, FUSED_ACTIVATION, POOL_SCALE)
 
 
 def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scale:
@@ -59,10 +67,10 @@ def _maps(operator: Operator, builder: Builder) -> list[tuple[View, View]]:
     )
 
 
-@lowers("MAX_POOL_2D", rules=(*WINDOW_RULES, FUSED_ACTIVATION))
+@lowers("MAX_POOL_2D", rules=_POOL_RULES)
 @lowers(
     "MIN_POOL_2D",
-    rules=(*WINDOW_RULES, FUSED_ACTIVATION),
+    rules=_POOL_RULES,
     note="Not a TFLite operator: a max pool behind a negation (NEG, `x * -c` or `c - x`) becomes this.",
 )
 def extreme_pool(operator: Operator, builder: Builder) -> None:
@@ -74,7 +82,7 @@ def extreme_pool(operator: Operator, builder: Builder) -> None:
         builder.emit(Pooling(builder.name, image, result, scale, window, mode))
 
 
-@lowers("AVERAGE_POOL_2D", rules=(*WINDOW_RULES, FUSED_ACTIVATION, EXACT_DIVISION))
+@lowers("AVERAGE_POOL_2D", rules=(*_POOL_RULES, EXACT_DIVISION))
 def average_pool(operator: Operator, builder: Builder) -> None:
     whole = window_of(operator, 0)
     bounds = activation_range(activation_of(operator), operator.output)

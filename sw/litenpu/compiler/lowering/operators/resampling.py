@@ -6,7 +6,7 @@ from litenpu.compiler.geometry import axis_of, nearest
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import SHORT_AXES, gather, grown_axes, tile
 from litenpu.compiler.lowering.registry import lowers
-from litenpu.compiler.rules import WELL_FORMED
+from litenpu.compiler.rules import WELL_FORMED, Rule
 from litenpu.fixed_point import Integers, integers
 from litenpu.graph import Operator
 
@@ -55,11 +55,17 @@ def mirror_pad(operator: Operator, builder: Builder) -> None:
     gather(builder, source, output, grown_axes(source, output), mirrored)
 
 
-@lowers("GATHER", rules=(SHORT_AXES,), note="With constant indices, such as a channel shuffle.")
+NO_BATCHES = Rule(
+    "its `batch_dims` must be 0",
+    "gather from each part of the batch on its own",
+    lambda operator: not operator.options.get("batch_dims"),
+)
+
+
+@lowers("GATHER", rules=(SHORT_AXES, NO_BATCHES), note="With constant indices, such as a channel shuffle.")
 def gather_constant(operator: Operator, builder: Builder) -> None:
     source, indices = builder.array(operator.input(0)), integers(operator.input(1).values).ravel()
     axis = axis_of(operator.options.get("axis", 0), len(source.shape))
-    WELL_FORMED.require(not operator.options.get("batch_dims"))
     WELL_FORMED.require(0 <= indices.min() <= indices.max() < source.shape[axis])
     shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
     gather(builder, source, builder.array(operator.output, shape), [axis], lambda _: indices)
