@@ -47,7 +47,7 @@ class MacArray(LiteXModule):
         summed = 1 + MULTIPLIER_LATENCY + log2(config.pairs)
         self.latency = summed + 2
         valid = valid_chain(self, sink.valid, self.latency)
-        multiplying = primitives.inner_enable(register(self, any_of(valid[:MULTIPLIER_LATENCY]), 1))
+        multiplying = register(self, any_of(valid[:MULTIPLIER_LATENCY]), 1)
         carry(self, sink, source, self.latency, "group_end", "tail")
         self.comb += [
             source.valid.eq(valid[-1] & delayed(self, sink.last, self.latency)),
@@ -62,7 +62,7 @@ class MacArray(LiteXModule):
 
         def dot(pairs: list[tuple[Value, Value]]) -> Value:
             terms = [
-                primitives.multiply(self, a, b, FACTOR_BITS, multiplying, unweighted if index else 0)
+                primitives.multiply(self, a, b, FACTOR_BITS, multiplying, unweighted if index else None)
                 for index, (a, b) in enumerate(pairs)
             ]
             for position in range(1 + MULTIPLIER_LATENCY, summed):

@@ -17,13 +17,14 @@ class Primitives:
     """The portable form, which leaves the choice of cells to the synthesis tool."""
 
     def multiply(
-        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = 0
+        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = None
     ) -> Value:
-        """The product of two signed values of `bits` (18 at most), `MULTIPLIER_LATENCY` enabled cycles later.
+        """The product of two signed values of `bits` (18 at most), `MULTIPLIER_LATENCY` cycles later.
 
-        `clear` replaces the factors by zero.
+        `enable` may be low only while no product is on its way. `clear` replaces the factors by zero.
         """
-        left, right = (register(module, factor, bits, enable, "factor") for factor in (Mux(clear, 0, a), b))
+        a = a if clear is None else Mux(clear, 0, a)
+        left, right = (register(module, factor, bits, enable, "factor") for factor in (a, b))
         left.signed = right.signed = True
         return delayed(module, register(module, left * right, 2 * bits, enable, "product"), 1, enable)
 
@@ -34,9 +35,15 @@ class Primitives:
 
 class Ecp5Primitives(Primitives):
     def multiply(
-        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = 0
+        self, module: Module, a: Value, b: Value, bits: int, enable: Value, clear: Value = None
     ) -> Value:
-        """Yosys infers no DSP registers, and nextpnr times a MULT18X18D only with all three enabled."""
+        """Yosys infers no DSP registers, and nextpnr times a MULT18X18D only with all three enabled.
+
+        The four DSPs of a block share their control pins. Where they want different signals on one, nextpnr
+        moves a signal to another pin without telling all the registers. So each pin has one meaning in the
+        whole core: CE0 is always on, RST0 always off, and RST1 is the array's `clear` or left open. CE3 and
+        RST3 are the same as CE0 and RST0, for the output registers whose choice nextpnr does not write.
+        """
         spare = 18 - bits
         product = named_signal(2 * bits, "product")
         pins = {f"o_P{2 * spare + i}": product[i] for i in range(2 * bits)}
@@ -44,10 +51,11 @@ class Ecp5Primitives(Primitives):
             # In the top bits, a factor needs no wires for its sign.
             factor = wire(module, value, bits, "factor")
             pins |= {f"i_{pin}{i}": factor[i - spare] if i >= spare else 0 for i in range(18)}
-        for name, reset in ("INPUTA", "RST1"), ("INPUTB", "RST1"), ("PIPELINE", "RST0"), ("OUTPUT", "RST0"):
-            pins |= {f"p_REG_{name}_CLK": "CLK0", f"p_REG_{name}_RST": reset}
-        pins |= {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0, "i_RST0": 0, "i_RST1": clear}
-        pins |= {"i_CLK0": ClockSignal(), "i_CE0": 1 if enable is None else enable}
+        pins |= {f"p_REG_{name}_CLK": "CLK0" for name in ("INPUTA", "INPUTB", "PIPELINE", "OUTPUT")}
+        pins |= {"i_SIGNEDA": 1, "i_SIGNEDB": 1, "i_SOURCEA": 0, "i_SOURCEB": 0}
+        pins |= {"i_CLK0": ClockSignal(), "i_CE0": 1, "i_CE3": 1, "i_RST0": 0, "i_RST3": 0}
+        if clear is not None:
+            pins |= {"i_RST1": clear, "p_REG_INPUTA_RST": "RST1", "p_REG_INPUTB_RST": "RST1"}
         module.specials += Instance("MULT18X18D", **pins)
         return product
 

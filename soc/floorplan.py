@@ -96,10 +96,10 @@ def _weight_bit(name: str, config: Config) -> int:
     return (copy * WORD_BITS + part % WORD_BITS) % (8 * config.macs)
 
 
-def dsp_block(cell: dict[str, Any]) -> str | None:
-    """A name for the run of four DSPs that holds `cell`, if it has a site."""
+def dsp_block(cell: dict[str, Any]) -> str:
+    """A name for the run of four DSPs that holds `cell`. Those without a site may meet in any."""
     site = re.fullmatch(r"X(\d+)/Y(\d+)/MULT18_(\d)", cell["attributes"].get("BEL", ""))
-    return site and f"dsps_{int(site[1]) - int(site[3])}_{site[2]}"
+    return f"dsps_{int(site[1]) - int(site[3])}_{site[2]}" if site else "dsps"
 
 
 def _numbers(name: str) -> tuple[int, ...]:
