@@ -15,6 +15,7 @@ from migen import ClockDomain
 from litenpu.formats.boards import Board
 from litenpu.soc.floorplan import Side
 from litenpu.soc.integration import SoC, add_npu
+from litenpu.soc.sdram_pins import register_output_enables
 from litenpu.soc.system import (
     IP_ADDRESS,
     SOC_ARGUMENTS,
@@ -34,9 +35,11 @@ _SDRAM_RATES = {16: "1:1", 32: "1:2"}
 
 def _ulx3s(device: str, board: Board) -> SoC:
     rate = _SDRAM_RATES[board.port_bits]
-    return radiona_ulx3s.BaseSoC(
+    soc = radiona_ulx3s.BaseSoC(
         device, sys_clk_freq=board.system_mhz * 1e6, sdram_rate=rate, **_STOCK_ARGUMENTS
     )
+    register_output_enables(soc.platform)
+    return soc
 
 
 def _ecpix5(board: Board) -> SoC:
@@ -62,21 +65,40 @@ class Target:
     dram: Callable[[Board], tuple[Any, Any]]
     """That SoC's PHY settings and DRAM module, for the simulator's model."""
     chip: tuple[str, ...]
-    """The FPGA, as nextpnr's options."""
+    """The FPGA as it is placed and timed, in nextpnr's options."""
+    device: str
+    """The FPGA as its bitstream must name it."""
     loader_name: str
     """What openFPGALoader calls the board."""
     dram_side: Side | None = None
     """Where the DRAM's pins are, if the FPGA is an 85F, which has a floorplan."""
     has_ethernet: bool = False
+    other_cables: tuple[str, ...] = ()
+    """What openFPGALoader calls the USB chips of the board's later revisions."""
 
 
-_ULX3S_PACKAGE = ("--package", "CABGA381", "--speed", "6")
-_ECPIX5_CHIP = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
+def _ulx3s_target(size: int, dram_side: Side | None) -> Target:
+    device, chip = f"LFE5U-{size}F", (f"--{size}k", "--package", "CABGA381", "--speed", "6")
+    return Target(partial(_ulx3s, device), _sdram, chip, device, "ulx3s", dram_side)
+
+
+# nextpnr's table for the 5G parts reads a block RAM in a third of the time of plain grade 8, which we do not
+# believe. The plain part is the same die, and nextpnr configures the two alike but for the name.
+_ECPIX5_CHIP = ("--um-85k", "--package", "CABGA554", "--speed", "8")
 
 TARGETS = {
-    "ulx3s": Target(partial(_ulx3s, "LFE5U-85F"), _sdram, ("--85k", *_ULX3S_PACKAGE), "ulx3s", "right"),
-    "ulx3s-25f": Target(partial(_ulx3s, "LFE5U-25F"), _sdram, ("--25k", *_ULX3S_PACKAGE), "ulx3s"),
-    "ecpix5": Target(_ecpix5, _ddr3, _ECPIX5_CHIP, "ecpix5", "left", has_ethernet=True),
+    "ulx3s": _ulx3s_target(85, "right"),
+    "ulx3s-25f": _ulx3s_target(25, None),
+    "ecpix5": Target(
+        _ecpix5,
+        _ddr3,
+        _ECPIX5_CHIP,
+        "LFE5UM5G-85F",
+        "ecpix5",
+        "left",
+        has_ethernet=True,
+        other_cables=("ft4232",),
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from litenpu.device import Device
@@ -11,18 +12,27 @@ from litenpu.formats.boards import BOARDS, Board
 
 LOCAL_TARGETS = ("sim", "emulator")
 
+SYSTEM_MHZ = range(40, 81, 5)
+"""What the PLL of every board can make exactly."""
 
-def choose_board(name: str, array: str | None = None) -> Board:
-    """The named board, with an array of `ROWSxCOLS` in place of its own if one is given."""
+
+def choose_board(name: str, array: str | None = None, system_mhz: int | None = None) -> Board:
+    """The named board, with an array of `ROWSxCOLS` or a system clock in place of its own if one is given."""
     if name not in BOARDS:
         raise InputError(f"There is no board {name!r}; choose one of {', '.join(BOARDS)}.")
+    board = BOARDS[name]
+    if system_mhz is not None:
+        if system_mhz not in SYSTEM_MHZ:
+            choices = ", ".join(map(str, SYSTEM_MHZ))
+            raise InputError(f"The system clock cannot run at {system_mhz} MHz; choose one of {choices}.")
+        board = replace(board, system_mhz=system_mhz)
     if array is None:
-        return BOARDS[name]
+        return board
     size = re.fullmatch(r"(\d{1,4})[xX](\d{1,4})", array)
     if size is None:
         raise InputError(f"{array!r} is not an array size; write ROWSxCOLS, such as 8x8.")
     try:
-        return BOARDS[name].with_array(int(size[1]), int(size[2]))
+        return board.with_array(int(size[1]), int(size[2]))
     except ValueError as error:
         raise InputError(f"An array of {array} cannot be built: {error}.") from None
 

@@ -19,17 +19,26 @@ from litenpu.soc.system import IP_ADDRESS
 @click.option("--seed", type=click.IntRange(min=0), default=DEFAULT_SEED, help="Seed for place and route.")
 @click.option("--ip-address", default=IP_ADDRESS, show_default=True, help="For a board with Etherbone.")
 @click.option("--load", "must_load", is_flag=True, help="Then program the board, with openFPGALoader.")
+@click.option("--cable", metavar="NAME", help="For --load: openFPGALoader's name of the programmer.")
 @json_option
 def command(
-    board: Board, output: Path | None, seed: int, ip_address: str, must_load: bool, as_json: bool
+    board: Board,
+    output: Path | None,
+    seed: int,
+    ip_address: str,
+    must_load: bool,
+    cable: str | None,
+    as_json: bool,
 ) -> None:
-    """Build a board's bitstream, with the firmware in it. It fails if any clock misses timing.
+    """Build a board's bitstream, with the firmware in it. It fails if timing or a check does.
 
     \b
     Examples:
       litenpu build --board ulx3s --load
       litenpu build --board ulx3s-25f --array 4x4 --seed 2 --json
     """
+    if cable and not must_load:
+        raise click.UsageError("--cable is for --load")
     if must_load:
         tools.require("openFPGALoader")
     result = build(board, output, seed=seed, ip_address=ip_address)
@@ -38,12 +47,15 @@ def command(
     else:
         _show(result)
     if must_load:
-        load(board, result.bitstream)
+        load(board, result.bitstream, cable)
 
 
 def _show(result: Build) -> None:
     clocks = [(clock.net, f"{clock.mhz:.1f}", f"{clock.fmax_mhz:.1f}") for clock in result.clocks]
     print_table(("clock", "MHz", "closes at"), clocks, numbers=2)
+    click.echo()
+    paths = [(each.source, each.sink, f"{each.ns:.1f}", f"{each.limit_ns:.1f}") for each in result.crossings]
+    print_table(("from clock", "to clock", "ns", "at most"), paths, numbers=2)
     click.echo()
     cells = [(name, f"{used:,}", f"{result.available[name]:,}") for name, used in result.resources.items()]
     print_table(("resource", "used", "of"), cells, numbers=2)

@@ -91,7 +91,7 @@ names_option = click.option("--names", type=PATH, metavar="FILE", help="Class na
 
 
 def board_options(command: Command) -> Command:
-    """Adds --board and --array, and passes `board: Board`."""
+    """Adds --board, --array and --system-mhz, and passes `board: Board`."""
 
     @click.option(
         "--board",
@@ -101,9 +101,12 @@ def board_options(command: Command) -> Command:
         help="Whose core and memories to use. A remote target reports its own.",
     )
     @click.option("--array", metavar="ROWSxCOLS", help="Another size for the MAC array, such as 8x8.")
+    @click.option(
+        "--system-mhz", type=int, metavar="MHZ", help="Another clock for the CPU and the DRAM, such as 50."
+    )
     @functools.wraps(command)
-    def wrapper(board: str, array: str | None, **others: Any) -> Any:
-        return command(board=choose_board(board, array), **others)
+    def wrapper(board: str, array: str | None, system_mhz: int | None, **others: Any) -> Any:
+        return command(board=choose_board(board, array, system_mhz), **others)
 
     return wrapper
 

@@ -1,0 +1,1 @@
+"""What nextpnr made, and the checks that it is what was asked."""
