@@ -9,7 +9,7 @@ import pytest
 
 import litenpu
 from litenpu import InputError
-from litenpu.importers.onnx.reader import MAX_NODES
+from litenpu.importers.onnx.support import MAX_NODES
 from litenpu.models import read_model
 from tests.sw.damage import damaged
 from tests.sw.onnx.kit import Net, assert_like_runtime, random_samples
@@ -30,6 +30,15 @@ def external(tmp_path):
 def test_external_weights(external):
     assert external.with_name("weights.bin").stat().st_size > 1000
     assert_like_runtime(external, share=0.06)
+
+
+def test_external_constant_nodes(tmp_path):
+    net = Net((1, 40))
+    model = net.model(net.Add("x0", net.Constant(value=onnx.numpy_helper.from_array(net.normal(40)))))
+    path = tmp_path / "net.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0, convert_attribute=True)
+    assert path.with_name("w").stat().st_size == 160
+    assert_like_runtime(path)
 
 
 def test_external_weights_that_are_missing_or_short(external):

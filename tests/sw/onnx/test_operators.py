@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import litenpu
 from litenpu import InputError
+from litenpu.importers.onnx.constants import EVALUATED
 from litenpu.importers.onnx.node import CONVERTERS
 from litenpu.models import read_model
 from litenpu.quantiser.floats import evaluate
@@ -41,6 +43,22 @@ CASES = {
     "min_pool": lambda n, x: n.Neg(n.MaxPool(n.Neg(n.Relu(x)), kernel_shape=[2, 2])),
     "batch_norm": lambda n, x: n.BatchNormalization(n.Relu(x), *(n.normal(4) + 1.5 for _ in range(4))),
     "gemm": lambda n, x: n.Gemm(n.Flatten(x), n.normal(168, 5), n.normal(1, 5), alpha=0.5, beta=2.0),
+    "gemm_matrix_bias": lambda n, x: n.Gemm(n.Flatten(x, axis=2), n.normal(42, 5), n.normal(4, 5), beta=-2.0),
+    "gemm_column_bias": lambda n, x: n.Gemm(n.Flatten(x, axis=2), n.normal(4, 3), n.normal(42, 1), transA=1),
+    "gemm_computed_bias": lambda n, x: n.Gemm(
+        n.Flatten(x, axis=3), n.normal(6, 6), n.Flatten(n.Relu(x), axis=3), beta=0.5
+    ),
+    "matmul_vector": lambda n, x: n.MatMul(x, n.normal(6)),
+    "matmul_stack_of_one": lambda n, x: n.MatMul(n.Flatten(x), n.normal(1, 168, 3)),
+    "sum_constants_first": lambda n, x: n.Sum(n.normal(6), n.normal(4, 1, 1), x),
+    "scalars": lambda n, x: n.Sum(*[n.ReduceMax(x, keepdims=0)] * 2, 0.5),
+    "limits_that_add_an_axis": lambda n, x: n.Max(-0.1, x, np.zeros((1, 1, 1, 1, 1))),
+    "cast_like": lambda n, x: n.Mul(n.CastLike(x, 1.0), n.CastLike(n.Size(x), x)),
+    "dropout_at_rest": lambda n, x: n.Dropout(n.Relu(x), 0.5, False, seed=3, outputs=2)[0],
+    "unused_indices": lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], storage_order=1, outputs=2)[0],
+    "one_result_twice": lambda n, x: [n.Identity(x), n.Identity(x)],
+    "slice_back_from_before": lambda n, x: n.Slice(x, [-99], [-99], [3], [-1]),
+    "slice_to_nothing": lambda n, x: n.Concat(n.Slice(x, [7], [9], [2]), n.Relu(x), axis=2),
     "matmul": lambda n, x: n.Add(n.MatMul(x, n.normal(6, 3)), n.normal(3)),
     "shape_arithmetic": lambda n, x: n.Reshape(
         x, n.Concat(n.Unsqueeze(n.Gather(n.Shape(x), 0), [0]), [0, -1], axis=0)
@@ -113,6 +131,23 @@ def test_arg_max(tmp_path):
     assert_like_runtime(net.save(net.ArgMax("x0", axis=1, keepdims=0), tmp_path / "net.onnx"), share=0)
 
 
+def test_arg_max_over_the_height_of_a_map(tmp_path):
+    path = behind_a_convolution(lambda n, x: n.ArgMax(x, axis=2), tmp_path / "net.onnx")
+    samples = random_samples(read_model(path).graph)
+    with litenpu.connect("emulator") as npu:
+        [found] = npu.load(path, calibrate=samples, bits=16).run(samples[0][0]).outputs
+    np.testing.assert_array_equal(found, runtime(path)(samples[0][0])[0])
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_space_to_depth_undoes_depth_to_space(mode, tmp_path):
+    net = Net((1, 8, 2, 3), opset=28)
+    spread = net.DepthToSpace("x0", blocksize=2, mode=mode)
+    path = net.save(net.SpaceToDepth(spread, blocksize=2, mode=mode), tmp_path / "net.onnx")
+    graph, sample = read_model(path).graph, net.normal(1, 8, 2, 3)
+    np.testing.assert_array_equal(evaluate(graph, [sample])[graph.outputs[0]], sample)
+
+
 def test_two_inputs(tmp_path):
     net = Net(MAP, (1, 4))
     gated = net.Mul(net.Conv("x0", net.normal(4, 4, 3, 3)), net.Unsqueeze("x1", [2, 3]))
@@ -161,4 +196,4 @@ def test_only_the_batch_size_may_be_open(tmp_path):
 
 def test_the_docs_list_every_operator():
     page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
-    assert set(CONVERTERS) <= set(re.findall(r"\w+", page))
+    assert EVALUATED | CONVERTERS.keys() <= set(re.findall(r"\w+", page))

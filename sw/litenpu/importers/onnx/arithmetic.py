@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.movement import common_order
@@ -15,13 +15,44 @@ _ACTIVATIONS = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwis
 _UNFUSED = {"fused_activation_function": "NONE"}
 
 
-@converts("Gemm", "MatMul")
+@converts("MatMul")
 def matrix_product(node: Node, builder: Builder) -> Value:
     value, weights = node.value(), node.constant(1)
-    value = builder.transpose(value, (1, 0)) if node.get("transA") else value
-    weights = node.get("alpha", 1.0) * (weights if node.get("transB") else weights.T)
+    if weights.ndim == 1:
+        return _dense(node, builder, value, weights[np.newaxis]).reshape(value.shape[:-1])
+    if math.prod(weights.shape[:-2]) != 1:
+        raise node.refuse(f"has a stack of matrices as weights, of shape {weights.shape}", "use one matrix")
+    result = _dense(node, builder, value, weights.reshape(weights.shape[-2:]).T)
+    return result.reshape((1,) * (weights.ndim - max(2, value.ndim)) + result.shape)
+
+
+@converts("Gemm")
+def general_product(node: Node, builder: Builder) -> Value:
+    """An addend that is the same for every row is the layer's bias, and any other is added afterwards."""
+    value, weights, beta = node.value(), node.constant(1), node.get("beta", 1.0)
+    if node.flag("transA") and value.ndim > 1:
+        value = builder.transpose(value, (*range(value.ndim - 2), value.ndim - 1, value.ndim - 2))
     if weights.ndim != 2:
         raise node.refuse(f"has weights of {weights.ndim} dimensions", "use a matrix")
+    weights = node.get("alpha", 1.0) * (weights if node.flag("transB") else weights.T)
+    if not node.has(2) or beta == 0:
+        node.ignore(2)
+        return _dense(node, builder, value, weights)
+    addend, shape = node.operand(2), (*value.shape[:-1], len(weights))
+    if np.broadcast_shapes(addend.shape, shape) != shape:
+        raise ValueError(f"its bias of shape {addend.shape} does not fit shape {shape}")
+    if not isinstance(addend, Value):
+        addend = np.asarray(beta * addend)
+        rows = np.broadcast_to(addend, shape).reshape(-1, len(weights))
+        if (rows == rows[0]).all():
+            return _dense(node, builder, value, weights, rows[0])
+    elif beta != 1:
+        addend = _combine(builder, "MUL", addend, np.array(beta), **_UNFUSED)
+    return _combine(builder, "ADD", _dense(node, builder, value, weights), addend, **_UNFUSED)
+
+
+def _dense(node: Node, builder: Builder, value: Value, weights: NDArray[Any], bias: ArrayLike = 0.0) -> Value:
+    """`value @ weights.T + bias`."""
     outputs, depth = weights.shape
     if depth != value.shape[-1]:
         raise ValueError(f"weights for {depth} inputs do not fit shape {value.shape}")
@@ -32,11 +63,10 @@ def matrix_product(node: Node, builder: Builder) -> Value:
         weights = weights.transpose(0, *(1 + run for run in runs)).reshape(outputs, depth)
         value = Value.of(value.tensor).reshape(value.shape)
     rows = value.size // depth
-    bias = node.get("beta", 1.0) * np.broadcast_to(node.setting(2, default=0.0), (1, outputs))[0]
     operands = [
         builder.store(value.reshape((rows, depth))),
         builder.floats(weights, "weights", node.weight_scales),
-        builder.floats(bias, "bias"),
+        builder.floats(np.broadcast_to(bias, outputs), "bias"),
     ]
     options = {"weights_format": "DEFAULT", "keep_num_dims": False, **_UNFUSED}
     result = builder.emit("FULLY_CONNECTED", operands, (rows, outputs), **options)
@@ -67,6 +97,8 @@ def _combine(builder: Builder, kind: str, left: Operand, right: Operand, **optio
 
 def _meets_in_place(view: Value, constant: NDArray[Any]) -> bool:
     """Whether the constant suits the tensor as it lies, so that it can fold into the producer."""
+    if not view.tensor.shape:
+        return False
     if constant.size == 1:
         return view.is_in_order
     is_vector = constant.size == max(constant.shape)
@@ -84,9 +116,9 @@ def binary(node: Node, builder: Builder) -> Value:
 
 @converts("Sum")
 def total(node: Node, builder: Builder) -> Operand:
-    result = node.operand(0)
-    for position in range(1, len(node.operands)):
-        result = _combine(builder, "ADD", result, node.operand(position), **_UNFUSED)
+    result, *others = sorted(node.all_operands(), key=lambda operand: not isinstance(operand, Value))
+    for other in others:
+        result = _combine(builder, "ADD", result, other, **_UNFUSED)
     return result
 
 
@@ -102,11 +134,15 @@ def negate(node: Node, builder: Builder) -> Value:
 
 @converts("BatchNormalization")
 def normalise(node: Node, builder: Builder) -> Value:
-    if node.get("training_mode"):
-        raise node.refuse("is in training mode", "call model.eval() before exporting")
+    # Before opset 14, asking for the statistics as further outputs is what means training.
+    if node.flag("training_mode") or any(node.outputs[1:]):
+        raise node.refuse("is in training_mode", "call model.eval() before exporting")
+    node.ignore("momentum")  # It serves training.
     value = node.value()
-    per_channel = (value.shape[1],) + (1,) * (value.ndim - 2)
-    scale, bias, mean, variance = (node.constant(position).reshape(per_channel) for position in range(1, 5))
+    per_channel = value.shape[1:2] + (1,) * (value.ndim - 2)
+    scale, bias, mean, variance = (
+        node.constant(position).astype(np.float32).reshape(per_channel) for position in range(1, 5)
+    )
     factor = scale / np.sqrt(variance + node.get("epsilon", 1e-5))
     return _affine(builder, value, factor, bias - mean * factor)
 
@@ -124,7 +160,7 @@ def leaky_relu(node: Node, builder: Builder) -> Value:
 @converts("PRelu")
 def parametric_relu(node: Node, builder: Builder) -> Value:
     slopes = node.constant(1)
-    if slopes.size == 1:
+    if slopes.size == 1 and slopes.ndim <= node.value().ndim:
         return builder.map("LEAKY_RELU", node.value(), alpha=float(slopes.item()))
     return _combine(builder, "PRELU", node.value(), slopes)
 
@@ -138,23 +174,29 @@ def hard_sigmoid(node: Node, builder: Builder) -> Value:
 
 @converts("Clip")
 def clip(node: Node, builder: Builder) -> Value:
-    low, high = node.setting(1, "min", -math.inf), node.setting(2, "max", math.inf)
+    low, high = node.setting(1, default=-math.inf), node.setting(2, default=math.inf)
     return _clamp(builder, node.value(), np.asarray(low).item(), np.asarray(high).item())
 
 
 @converts("Max", "Min")
 def bound(node: Node, builder: Builder) -> Value:
-    position = 0 if isinstance(node.operand(0), Value) else 1
-    limit = node.constant(1 - position)
-    if limit.size != 1 or len(node.operands) != 2:
+    operands = node.all_operands()
+    value, *others = (operand for operand in operands if isinstance(operand, Value))
+    limits = [operand for operand in operands if not isinstance(operand, Value)]
+    if others or any(limit.size != 1 for limit in limits):
         raise node.refuse("is not a clamp to one number", "use Clip or ReLU")
-    low, high = (limit.item(), math.inf) if node.kind == "Max" else (-math.inf, limit.item())
-    return _clamp(builder, node.value(position), low, high)
+    value = value.reshape(np.broadcast_shapes(*(operand.shape for operand in operands)))
+    numbers = [limit.item() for limit in limits]
+    if node.kind == "Max":
+        return _clamp(builder, value, np.max(numbers, initial=-math.inf), math.inf)
+    return _clamp(builder, value, -math.inf, np.min(numbers, initial=math.inf))
 
 
 def _clamp(builder: Builder, value: Value, low: float, high: float) -> Value:
     """Exporters write the largest float where there is no limit."""
     unlimited = 1e38
+    if math.isnan(low) or math.isnan(high):
+        raise ValueError("its limit is not a number")
     if (low, high) == (0, 6):
         return builder.map("RELU6", value)
     if low == 0:

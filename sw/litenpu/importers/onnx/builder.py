@@ -13,6 +13,7 @@ from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES, Operator, Q
 from litenpu.importers.onnx.values import Value, inverse
 
 FLOAT = np.dtype(np.float32)
+_KEEP_TYPES = ("RESHAPE", "TRANSPOSE")
 
 Operand = Value | NDArray[Any]
 """What a node reads: a value that is computed at run time, or a constant."""
@@ -25,7 +26,7 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
             f"in {MAX_RANK} dimensions; use a smaller model or input."
         )
     if min(shape, default=1) < 1:
-        raise ValueError(f"{name!r} would have shape {tuple(shape)}")
+        raise ValueError(f"{name!r} would be empty, with shape {tuple(shape)}")
 
 
 class Builder:
@@ -42,6 +43,9 @@ class Builder:
     ) -> None:
         for tensor in outputs:
             check_shape(tensor.name, tensor.shape)
+        for source in inputs:
+            if source and source.data is None and source.dtype != FLOAT and kind not in _KEEP_TYPES:
+                raise ValueError(f"it computes with the {source.dtype} values of {source.name!r}")
         if len(self.operators) >= MAX_OPERATORS:
             raise InputError(f"The model has more than {MAX_OPERATORS:,} operators; use a smaller one.")
         self.operators.append(Operator(kind, tuple(inputs), tuple(outputs), options))
@@ -88,6 +92,9 @@ class Builder:
             tensor = value.tensor if value.is_in_order else self._reorder(value)
             self._stored[value] = self._reshape(tensor, value.shape)
         return self._stored[value]
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        return self._move("RESHAPE", tensor, tensor.shape, tensor.shape)
 
     def _reorder(self, value: Value) -> Tensor:
         stored = sorted(value.runs, key=lambda run: -run[1])

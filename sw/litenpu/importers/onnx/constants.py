@@ -1,107 +1,119 @@
 """Computes the nodes whose operands are all constant: shape arithmetic, and the preparation of weights."""
 
-import math
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from onnx import helper
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
 
-from litenpu.importers.onnx.builder import check_shape
-from litenpu.importers.onnx.node import Node
+from litenpu.graph import Graph, Tensor
+from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape
+from litenpu.importers.onnx.node import CONVERTERS, Node
+from litenpu.importers.onnx.values import Value
+from litenpu.quantiser.floats import evaluate
 
+EVALUATED = frozenset(
+    {
+        *("Abs", "Add", "Ceil", "Clip", "Div", "Floor", "Max", "Mean", "Min", "Mod", "Mul", "Neg", "Pow"),
+        *("Reciprocal", "Round", "Sign", "Sqrt", "Sub", "Sum", "Erf", "Exp", "Expm1", "Log", "Log1p"),
+        *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
+        *("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu"),
+        *("Shrink", "Sigmoid", "Softplus", "Softsign", "Swish", "ThresholdedRelu"),
+        *("And", "Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "Not"),
+        *("Or", "Where", "Xor", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
+        *("ArgMax", "ArgMin", "CumProd", "CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"),
+        *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "TopK"),
+        *("Det", "Einsum", "Gemm", "MatMul", "BatchNormalization", "InstanceNormalization"),
+        *("LayerNormalization", "LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
+        *("Cast", "CastLike", "Compress", "Concat", "ConstantOfShape", "Expand", "EyeLike", "Gather"),
+        *("GatherElements", "GatherND", "NonZero", "OneHot", "Pad", "Range", "ScatterElements", "ScatterND"),
+        *("Split", "Tile", "Trilu", "BlackmanWindow", "HammingWindow", "HannWindow"),
+    }
+)
+"""What `onnx.reference` computes for us. It has more, but is slow or wrong for windows and old softmaxes."""
 
-def slices(node: Node, shape: tuple[int, ...]) -> tuple[slice, ...]:
-    """What a Slice node takes of each axis."""
-    starts, ends = node.integers(1, "starts"), node.integers(2, "ends")
-    axes, steps = node.integers(3, "axes", range(len(starts))), node.integers(4, "", [1] * len(starts))
-    taken = [slice(None)] * len(shape)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        taken[axis] = slice(start, end, step)
-    return tuple(taken)
+_RIGHT_SINCE = {"BatchNormalization": 14}
+"""In older opsets `onnx.reference` takes the operator to be in training."""
 
-
-def _limited(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
-    check_shape(node.outputs[0], [max(1, size) for size in shape])
-    return shape
-
-
-def _elementwise(function: Callable[..., Any]) -> Callable[[Node], ArrayLike]:
-    def compute(node: Node) -> ArrayLike:
-        arrays = [node.constant(position) for position in range(len(node.operands))]
-        _limited(node, np.broadcast_shapes(*(array.shape for array in arrays)))
-        return np.asarray(function(*arrays))
-
-    return compute
-
-
-def _divide(dividend: NDArray[Any], divisor: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(dividend / divisor).astype(dividend.dtype)
-
-
-def _concatenate(node: Node) -> ArrayLike:
-    arrays = [node.constant(position) for position in range(len(node.operands))]
-    _limited(node, (sum(array.size for array in arrays),))
-    return np.concatenate(arrays, node.get("axis"))
-
-
-def _gather(node: Node) -> ArrayLike:
-    data, indices, axis = node.constant(0), node.constant(1), node.get("axis", 0)
-    _limited(node, (data.size // data.shape[axis], indices.size))
-    return np.take(data, indices, axis)
-
-
-def _range(node: Node) -> ArrayLike:
-    start, end, step = (node.constant(position).item() for position in range(3))
-    _limited(node, (math.ceil((end - start) / step),))
-    return np.asarray(np.arange(start, end, step), node.constant(0).dtype)
-
-
-def _fill(node: Node) -> ArrayLike:
-    return np.full(
-        _limited(node, tuple(node.integers(0))), node.get("value", np.zeros(1, np.float32)).flat[0]
-    )
-
-
-def _expand(node: Node) -> ArrayLike:
-    shape = np.broadcast_shapes(node.constant(0).shape, tuple(node.integers(1)))
-    return np.broadcast_to(node.constant(0), _limited(node, shape))
-
-
-def _product(node: Node) -> ArrayLike:
-    axes = tuple(node.integers(1, "axes")) or None
-    return np.asarray(np.prod(node.constant(0), axes, keepdims=bool(node.get("keepdims", 1))))
-
-
-def _constant(node: Node) -> ArrayLike:
-    [value] = node.attributes.values()
-    return np.asarray(value)
-
-
-FOLDERS: dict[str, Callable[[Node], ArrayLike]] = {
-    "Add": _elementwise(np.add),
-    "Cast": lambda node: node.constant(0).astype(helper.tensor_dtype_to_np_dtype(node.get("to"))),
-    "Ceil": _elementwise(np.ceil),
-    "Concat": _concatenate,
-    "Constant": _constant,
-    "ConstantOfShape": _fill,
-    "Div": _elementwise(_divide),
-    "Equal": _elementwise(np.equal),
-    "Expand": _expand,
-    "Floor": _elementwise(np.floor),
-    "Gather": _gather,
-    "Max": _elementwise(np.maximum),
-    "Min": _elementwise(np.minimum),
-    "Mod": _elementwise(np.mod),
-    "Mul": _elementwise(np.multiply),
-    "Neg": _elementwise(np.negative),
-    "Pow": _elementwise(np.power),
-    "Range": _range,
-    "Reciprocal": _elementwise(np.reciprocal),
-    "ReduceProd": _product,
-    "Slice": lambda node: node.constant(0)[slices(node, node.constant(0).shape)],
-    "Sqrt": _elementwise(np.sqrt),
-    "Sub": _elementwise(np.subtract),
-    "Where": _elementwise(np.where),
+_WORDS = {
+    "approximate": ("none", "tanh"),
+    "direction": ("LEFT", "RIGHT"),
+    "mode": ("constant", "reflect", "edge", "wrap"),
+    "reduction": ("none", "add", "mul", "max", "min", "mean"),
+    "round_mode": ("up", "down", "nearest"),
 }
+"""`onnx.reference` reads every attribute of the specification, but lets unknown words pass."""
+
+_MAX_SIZES = 1024
+"""No longer operand is a list of sizes or axes, which shape inference would need to see."""
+
+ON_CONSTANTS = frozenset(
+    {
+        *("Constant", "Shape", "Size", "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+        *("Transpose", "Slice", "QuantizeLinear", "DequantizeLinear"),
+    }
+)
+"""Their converters take constants as they are."""
+
+
+def fold(node: Node, proto: onnx.NodeProto) -> list[Operand]:
+    """The outputs of a node that reads only constants."""
+    if node.kind in EVALUATED and node.opset >= _RIGHT_SINCE.get(node.kind, 0):
+        return _by_reference(node, proto)
+    builder = Builder()
+    builder.name = node.outputs[0]
+    if node.kind in ON_CONSTANTS:
+        return convert(node, builder)
+    return _by_converter(node, builder)
+
+
+def convert(node: Node, builder: Builder) -> list[Operand]:
+    result = CONVERTERS[node.kind](node, builder)
+    return result if isinstance(result, list) else [result]
+
+
+def _by_converter(node: Node, builder: Builder) -> list[Operand]:
+    """Convert the node as if its first operand were a model's input, and run that model."""
+    data = node.constant(0)
+    if data.dtype != FLOAT:
+        raise node.refuse(f"works on {data.dtype} constants", "export the model in float32 throughout")
+    source = Tensor(builder.name, data.shape, FLOAT)
+    results = convert(replace(node, operands=(Value.of(source), *node.operands[1:])), builder)
+    outputs = tuple(builder.arrange(result, tuple(range(result.ndim))) for result in results)
+    values = evaluate(Graph((source,), outputs, tuple(builder.operators)), [data])
+    return [values[tensor] for tensor in outputs]
+
+
+def _by_reference(node: Node, proto: onnx.NodeProto) -> list[Operand]:
+    for name in node.attributes.keys() & _WORDS.keys():
+        node.choice(name, _WORDS[name], "")
+    node.ignore(*node.schema.attributes)
+    arrays = {name: node.constant(position) for position, name in enumerate(proto.input) if name}
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in arrays.items()
+    }
+    _check_sizes(node, proto, types, arrays)
+    inputs = [helper.make_value_info(name, kind) for name, kind in types.items()]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+    graph = helper.make_graph([proto], node.kind, inputs, outputs)
+    graph.node[0].domain = ""
+    results = ReferenceEvaluator(graph, {"": node.opset}).run(None, arrays)
+    named = dict(zip((each.name for each in outputs), results, strict=True))
+    return [np.asarray(named.get(name, ())) for name in proto.output]
+
+
+def _check_sizes(
+    node: Node, proto: onnx.NodeProto, types: dict[str, onnx.TypeProto], arrays: dict[str, NDArray[Any]]
+) -> None:
+    """Refuse a result that is too large before it is computed."""
+    data = {
+        name: numpy_helper.from_array(array) for name, array in arrays.items() if array.size <= _MAX_SIZES
+    }
+    opsets = [helper.make_opsetid("", node.opset)]
+    inferred = shape_inference.infer_node_outputs(node.schema, proto, types, data, opset_imports=opsets)
+    for name, kind in inferred.items():
+        check_shape(name, [max(1, size.dim_value) for size in kind.tensor_type.shape.dim])

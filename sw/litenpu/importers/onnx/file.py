@@ -1,17 +1,17 @@
 """Parses an ONNX file, and reads its constants from it or from files in its folder."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import checker, helper, numpy_helper
 
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES, read_file
 
-OLDEST_OPSET = 11
 DOMAINS = ("", "ai.onnx")
 
 
@@ -19,22 +19,37 @@ class OnnxFile:
     def __init__(self, data: bytes, folder: Path) -> None:
         try:
             model = onnx.ModelProto.FromString(data)
-            self.opset: int = next(each.version for each in model.opset_import if each.domain in DOMAINS)
-        except (DecodeError, StopIteration):
-            raise InputError("This is not a whole ONNX model; export or copy it again.") from None
-        if self.opset < OLDEST_OPSET:
-            raise InputError(f"The model has opset {self.opset}; export it with opset 13 or later.")
+        except DecodeError:
+            model = onnx.ModelProto()
+        if not model.opset_import:
+            raise InputError("This is not a whole ONNX model; export or copy it again.")
+        if model.ir_version > onnx.IR_VERSION:
+            raise InputError(
+                f"The model has IR version {model.ir_version}, and the package onnx reads up to "
+                f"{onnx.IR_VERSION}; upgrade it, or export the model with an earlier opset."
+            )
+        self.opset: int = max(
+            (each.version for each in model.opset_import if each.domain in DOMAINS), default=0
+        )
+        self.functions = {(each.domain, each.name) for each in model.functions}
         self.graph = model.graph
         self._folder = folder.resolve()
         self._external: dict[Path, bytes] = {}
 
     def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            data, start = self._read_external(place["location"]), int(place.get("offset", 0))
-            part = data[start : start + int(place.get("length", len(data)))]
-            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=part)
-        return numpy_helper.to_array(tensor)
+        return numpy_helper.to_array(self._whole(tensor))
+
+    def checked(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """The node with its external data read in. Raises ValidationError if its opset does not allow it."""
+        node = copy.deepcopy(node)
+        node.domain = ""
+        for each in node.attribute:
+            if each.t.data_location == onnx.TensorProto.EXTERNAL:
+                each.t.CopyFrom(self._whole(each.t))
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self.opset}
+        checker.check_node(node, context)
+        return node
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         return {each.name: self._plain(helper.get_attribute_value(each)) for each in node.attribute}
@@ -43,6 +58,14 @@ class OnnxFile:
         if isinstance(value, onnx.TensorProto):
             return self.array(value)
         return value.decode() if isinstance(value, bytes) else value
+
+    def _whole(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            return tensor
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        data, start = self._read_external(place["location"]), int(place.get("offset", 0))
+        part = data[start : start + int(place.get("length", len(data)))]
+        return onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=part)
 
     def _read_external(self, location: str) -> bytes:
         path = (self._folder / location).resolve()

@@ -2,15 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from litenpu.compiler.geometry import axis_of
-from litenpu.importers.onnx.builder import Builder, check_shape
-from litenpu.importers.onnx.constants import slices
+from litenpu.importers.onnx.builder import Builder, Operand, check_shape
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value, channels_last
 
@@ -19,6 +18,16 @@ _BORDERS: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "edge": "edge",
     "wrap": "wrap",
 }
+_BLOCK_ORDERS = ("DCR", "CRD")
+
+
+def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """The axes counted from the front. ONNX leaves it open what a repeated one means."""
+    listed = list(axes)
+    found = [axis % rank for axis in listed if -rank <= axis < rank]
+    if len(set(found)) < len(listed):
+        raise ValueError(f"its axes {listed} are not different axes out of {rank}")
+    return found
 
 
 def common_order(values: Sequence[Value]) -> tuple[int, ...]:
@@ -61,7 +70,7 @@ def take(builder: Builder, value: Value, axis: int, indices: ArrayLike, order: t
     )
 
 
-def _spatial_order(value: Value, axis: int) -> tuple[int, ...]:
+def spatial_order(value: Value, axis: int) -> tuple[int, ...]:
     """The order for work along one axis. The core copies runs of channels, so it should not be last."""
     order = value.stored_order()
     return channels_last(value.ndim) if order[-1] == axis and axis > 1 else order
@@ -69,37 +78,61 @@ def _spatial_order(value: Value, axis: int) -> tuple[int, ...]:
 
 @converts("Concat")
 def concatenate(node: Node, builder: Builder) -> Value:
-    operands = [node.operand(position) for position in range(len(node.operands))]
+    operands = node.all_operands()
     order = common_order([operand for operand in operands if isinstance(operand, Value)])
     axis = order.index(axis_of(node.get("axis"), len(order)))
     parts = [builder.arrange(operand, order) for operand in operands if operand.size]
-    [(before, after)] = {(part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    (before, after), *others = {(part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    if others:
+        raise ValueError("its operands' shapes do not fit together")
     shape = (*before, sum(part.shape[axis] for part in parts), *after)
     joined = builder.emit("CONCATENATION", parts, shape, axis=axis, fused_activation_function="NONE")
     return builder.restore(joined, order)
 
 
 @converts("Split")
-def split(node: Node, builder: Builder) -> list[Value]:
-    value = node.value()
+def split(node: Node, builder: Builder) -> list[Operand]:
+    value, count = node.value(), len(node.outputs)
     axis = axis_of(node.get("axis", 0), value.ndim)
-    equal = [-(-value.shape[axis] // len(node.outputs))] * len(node.outputs)
-    edges = [0, *itertools.accumulate(node.integers(1, "split", equal))]
+    length = value.shape[axis]
+    share = -(-length // count)
+    sizes = node.integers(1, "split") or [*[share] * (count - 1), length - share * (count - 1)]
+    if sum(sizes) != length or min(sizes) < 0 or not len(sizes) == node.get("num_outputs", count) == count:
+        raise ValueError(
+            f"parts of {sizes} and its num_outputs do not suit {count} outputs of {length} in all"
+        )
     parts = []
-    for name, (start, end) in zip(node.outputs, itertools.pairwise(edges), strict=True):
+    for name, end, size in zip(node.outputs, itertools.accumulate(sizes), sizes, strict=True):
         builder.name = name
-        parts.append(cut(builder, value, _along(axis, slice(start, end), value.ndim)))
+        parts.append(_part(builder, value, {axis: slice(end - size, end)}))
     return parts
 
 
 @converts("Slice")
-def slice_of(node: Node, builder: Builder) -> Value:
-    value, taken = node.value(), list(slices(node, node.value().shape))
-    for axis, part in enumerate(taken):
-        if part.step is not None and part.step < 0:
-            value = take(builder, value, axis, np.arange(value.shape[axis])[part], value.stored_order())
-            taken[axis] = slice(None)
-    return cut(builder, value, taken)
+def slice_of(node: Node, builder: Builder) -> Operand:
+    source, starts, ends = node.operand(0), node.integers(1), node.integers(2)
+    axes = distinct_axes(node.integers(3, default=range(len(starts))), source.ndim)
+    steps = node.integers(4, default=[1] * len(starts))
+    # Going backwards from before the first element, ONNX takes that element, and Python none.
+    taken = {
+        axis: slice(max(start, -source.shape[axis]), end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
+    }
+    return _part(builder, source, taken)
+
+
+def _part(builder: Builder, source: Operand, parts: dict[int, slice]) -> Operand:
+    """`source` with these slices of some axes. An empty part is a constant, which a Concat passes over."""
+    taken = [parts.get(axis, slice(None)) for axis in range(source.ndim)]
+    if not isinstance(source, Value):
+        return np.asarray(source[tuple(taken)])
+    spans = [range(size)[part] for size, part in zip(source.shape, taken, strict=True)]
+    if not all(spans):
+        return np.zeros([len(span) for span in spans], source.tensor.dtype)
+    for axis, span in enumerate(spans):
+        if span.step < 0:
+            source, taken[axis] = take(builder, source, axis, span, source.stored_order()), slice(None)
+    return cut(builder, source, taken)
 
 
 @converts("Gather")
@@ -112,23 +145,24 @@ def gather(node: Node, builder: Builder) -> Value:
 
 @converts("Pad")
 def pad_node(node: Node, builder: Builder) -> Value:
-    value, sizes = node.value(), node.integers(1, "pads")
-    axes = node.integers(3, "", range(value.ndim))
+    value, sizes = node.value(), node.integers(1)
+    axes = distinct_axes(node.integers(3, default=range(value.ndim)), value.ndim)
     amounts, kept = [(0, 0)] * value.ndim, [slice(None)] * value.ndim
     for axis, before, after in zip(axes, sizes[: len(axes)], sizes[len(axes) :], strict=True):
         amounts[axis] = (max(0, before), max(0, after))
         kept[axis] = slice(max(0, -before), min(0, after) or None)
     value = cut(builder, value, kept)
     check_shape(builder.name, [size + sum(pair) for size, pair in zip(value.shape, amounts, strict=True)])
-    mode = node.get("mode", "constant")
+    mode = node.choice("mode", ("constant", *_BORDERS), "constant")
     if mode == "constant":
         if np.any(node.setting(2, default=0)):
-            raise node.refuse("pads with a number other than 0", "pad with zeros")
+            raise node.refuse("has a constant_value other than 0", "pad with zeros")
         widens = any(amounts[-1]) and not any(map(any, amounts[:2]))
         return pad(builder, value, amounts, channels_last(value.ndim) if widens else value.stored_order())
+    node.ignore(2)  # Only the mode "constant" has a value.
     for axis in reversed(range(value.ndim)):
         indices = np.pad(np.arange(value.shape[axis]), amounts[axis], _BORDERS[mode])
-        value = take(builder, value, axis, indices, _spatial_order(value, axis))
+        value = take(builder, value, axis, indices, spatial_order(value, axis))
     return value
 
 
@@ -139,6 +173,8 @@ def tile(node: Node, builder: Builder) -> Value:
         shape = np.broadcast_shapes(value.shape, tuple(repeats))
         value = value.reshape((1,) * (len(shape) - value.ndim) + value.shape)
         repeats = [wanted // size for wanted, size in zip(shape, value.shape, strict=True)]
+    if len(repeats) != value.ndim:
+        raise ValueError(f"it has {len(repeats)} repeats for {value.ndim} axes")
     if all(count == 1 for count in repeats):
         return value
     order = value.stored_order()
@@ -151,7 +187,7 @@ def tile(node: Node, builder: Builder) -> Value:
 def depth_to_space(node: Node, builder: Builder) -> Value:
     (batch, channels, height, width), block = node.value().shape, node.get("blocksize")
     depth = channels // block**2
-    if node.get("mode", "DCR") == "DCR":
+    if node.choice("mode", _BLOCK_ORDERS, "DCR") == "DCR":
         split, order = (batch, block, block, depth, height, width), (0, 3, 4, 1, 5, 2)
     else:
         split, order = (batch, depth, block, block, height, width), (0, 1, 4, 2, 5, 3)
@@ -163,48 +199,6 @@ def depth_to_space(node: Node, builder: Builder) -> Value:
 def space_to_depth(node: Node, builder: Builder) -> Value:
     (batch, channels, height, width), block = node.value().shape, node.get("blocksize")
     split = node.value().reshape((batch, channels, height // block, block, width // block, block))
-    moved = builder.transpose(split, (0, 3, 5, 1, 2, 4))
+    is_depth_last = node.choice("mode", _BLOCK_ORDERS, "DCR") == "DCR"
+    moved = builder.transpose(split, (0, 3, 5, 1, 2, 4) if is_depth_last else (0, 1, 3, 5, 2, 4))
     return moved.reshape((batch, channels * block**2, height // block, width // block))
-
-
-@converts("Resize")
-def resize(node: Node, builder: Builder) -> Value:
-    value = node.value()
-    if node.get("mode", "nearest") != "nearest":
-        raise node.refuse(f"interpolates ({node.get('mode')})", "resize to the nearest neighbour")
-    if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise node.refuse("keeps the aspect ratio", "give it the sizes that it should have")
-    axes, sizes, scales = node.get("axes", range(value.ndim)), node.integers(3), node.setting(2)
-    shape, factors = list(value.shape), [1.0] * value.ndim
-    for index, axis in enumerate(axes):
-        factors[axis] = sizes[index] / shape[axis] if sizes else float(scales[index])
-        shape[axis] = sizes[index] if sizes else math.floor(np.float32(shape[axis] * factors[axis]))
-    check_shape(builder.name, shape)
-    for axis in reversed(range(value.ndim)):
-        sources = _nearest_sources(node, value.shape[axis], shape[axis], factors[axis])
-        value = take(builder, value, axis, sources, _spatial_order(value, axis))
-    return value
-
-
-def _nearest_sources(node: Node, before: int, after: int, factor: float) -> NDArray[np.int64]:
-    """For each output position along one axis, the input position that a Resize node copies."""
-    at, scale = np.arange(after, dtype=np.float32), np.float32(factor)
-    centred = (at + 0.5) / scale - 0.5
-    exact = {
-        "asymmetric": at / scale,
-        "half_pixel": centred,
-        "pytorch_half_pixel": centred * (after > 1),
-        "tf_half_pixel_for_nn": centred + 0.5,
-        "align_corners": at * (before - 1) / max(1, after - 1),
-    }[node.get("coordinate_transformation_mode", "half_pixel")]
-    rounded = {
-        "floor": np.floor(exact),
-        "ceil": np.ceil(exact),
-        "round_prefer_floor": np.ceil(exact - 0.5),
-        "round_prefer_ceil": np.floor(exact + 0.5),
-    }[node.get("nearest_mode", "round_prefer_floor")]
-    return np.asarray(np.clip(rounded, 0, before - 1), np.int64)
-
-
-def _along(axis: int, part: slice, rank: int) -> list[slice]:
-    return [part if each == axis else slice(None) for each in range(rank)]

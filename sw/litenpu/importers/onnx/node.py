@@ -1,16 +1,25 @@
-"""One ONNX node with its operands at hand, and the table of functions that convert nodes."""
+"""One ONNX node with its operands at hand, and the table of functions that convert nodes.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+A node notes what its converter reads. Whatever is left unread is refused, so a converter cannot overlook
+anything: it must use each attribute and operand, or say with `ignore` that it has no effect.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import defs, helper
 
 from litenpu.errors import InputError
 from litenpu.graph import Quantisation
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.values import Value
+
+Choice = TypeVar("Choice", str, int)
+
+SEE_DOCS = "see docs/onnx.md for the forms that run"
 
 
 @dataclass(frozen=True)
@@ -22,23 +31,61 @@ class Node:
     attributes: Mapping[str, Any]
     weight_scales: Quantisation | None = None
     """The scales of the second operand, if it is a constant that DequantizeLinear made."""
+    _read: set[str | int] = field(default_factory=set)
+    """Attributes by name, and operands by position."""
+
+    @property
+    def schema(self) -> defs.OpSchema:
+        return defs.get_schema(self.kind, self.opset)
 
     def refuse(self, cause: str, remedy: str) -> InputError:
         return InputError(f"The {self.kind} that makes {self.outputs[0]!r} {cause}; {remedy}.")
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
+        """An attribute of numbers. A word counts as read only through `choice`."""
+        value = self.attributes.get(name, default)
+        if not isinstance(value, str):
+            self._read.add(name)
+        return value
+
+    def choice(self, name: str, known: Collection[Choice], default: Choice) -> Choice:
+        """An attribute that must have one of the `known` values."""
+        self._read.add(name)
+        value: Choice = self.attributes.get(name, default)
+        if value not in known:
+            raise self.refuse(
+                f"has {name} {value!r}, which LiteNPU cannot run",
+                f"use {' or '.join(repr(each) for each in known)}",
+            )
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.choice(name, (0, 1), int(default)))
+
+    def ignore(self, *unused: str | int) -> None:
+        """Say that these attributes, and the operands at these positions, have no effect on the result."""
+        self._read.update(unused)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.operands) and self.operands[position] is not None
 
     def operand(self, position: int) -> Operand:
+        self._read.add(position)
         operand = self.operands[position]
         if operand is None:
             raise ValueError(f"it lacks operand {position}")
         return operand
 
+    def all_operands(self) -> list[Operand]:
+        return [self.operand(position) for position in range(len(self.operands))]
+
     def value(self, position: int = 0) -> Value:
         operand = self.operand(position)
         if not isinstance(operand, Value):
-            raise self.refuse(f"has a constant as operand {position}", "export with constant folding")
+            raise self.refuse(
+                f"has a constant as operand {position}, and computed values after it",
+                f"make operand {position} the computed one",
+            )
         return operand
 
     def constant(self, position: int) -> NDArray[Any]:
@@ -51,15 +98,38 @@ class Node:
 
     def setting(self, position: int, name: str = "", default: Any = None) -> Any:
         """An optional constant operand, or the attribute that older opsets have in its place."""
-        if position < len(self.operands) and self.operands[position] is not None:
-            return self.constant(position)
-        return self.get(name, default)
+        return self.constant(position) if self.has(position) else self.get(name, default)
 
     def integers(self, position: int, name: str = "", default: Sequence[int] = ()) -> list[int]:
         return [int(number) for number in np.ravel(self.setting(position, name, default))]
 
+    def refuse_unread(self, made: int, wanted: Collection[str]) -> None:
+        """Refuse what the converter passed over: it `made` so many outputs, and the model uses `wanted`."""
+        for name, value in self.attributes.items():
+            if name not in self._read and not self._is_default(name, value):
+                raise self.refuse(f"has the attribute {name!r}, which LiteNPU cannot follow", SEE_DOCS)
+        for position in range(len(self.operands)):
+            if self.has(position) and position not in self._read:
+                name = self.schema.inputs[: position + 1][-1].name
+                raise self.refuse(f"has the input {name!r}, which LiteNPU cannot follow", SEE_DOCS)
+        for position in range(made, len(self.outputs)):
+            if self.outputs[position] in wanted:
+                name = self.schema.outputs[: position + 1][-1].name
+                raise self.refuse(
+                    f"has the output {name!r}, which LiteNPU cannot compute",
+                    f"leave {self.outputs[position]!r} out of the model",
+                )
 
-Converter = Callable[[Node, Builder], Operand | list[Value]]
+    def _is_default(self, name: str, value: Any) -> bool:
+        """Whether the attribute says no more than leaving it out would."""
+        formal = self.schema.attributes.get(name)
+        if formal is None or not formal.default_value.type:
+            return False
+        default = helper.get_attribute_value(formal.default_value)
+        return bool(value == (default.decode() if isinstance(default, bytes) else default))
+
+
+Converter = Callable[[Node, Builder], Operand | list[Operand]]
 
 CONVERTERS: dict[str, Converter] = {}
 

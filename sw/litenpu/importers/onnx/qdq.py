@@ -18,6 +18,7 @@ def _parameters(node: Node, source: Operand) -> tuple[NDArray[Any], NDArray[Any]
         raise node.refuse("is not plain 8-bit quantisation", "quantise to int8, per tensor or per channel")
     if not (np.isfinite(scale) & (scale > 0)).all():
         raise ValueError("its scale is not a positive number")
+    node.ignore("axis", "saturate")  # One scale has no axis, and only 8-bit floats may not saturate.
     shape = [1] * source.ndim
     if scale.size > 1:
         shape[node.get("axis", 1)] = scale.size

@@ -1,38 +1,60 @@
 """Walks an ONNX graph, folding what is constant and converting the rest."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES
-from litenpu.graph import MAX_OPERATORS, Graph, Quantisation, Tensor
+from litenpu.graph import Graph, Quantisation, Tensor
 from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape
-from litenpu.importers.onnx.constants import FOLDERS
-from litenpu.importers.onnx.file import DOMAINS, OnnxFile
-from litenpu.importers.onnx.node import CONVERTERS, Node
+from litenpu.importers.onnx.constants import convert, fold
+from litenpu.importers.onnx.file import OnnxFile
+from litenpu.importers.onnx.node import SEE_DOCS, Node
+from litenpu.importers.onnx.support import check_support
 from litenpu.importers.onnx.values import Value
 from litenpu.quantiser import quantise_annotated
 
-MAX_NODES = 5 * MAX_OPERATORS
-"""QDQ and shape arithmetic take several nodes an operator."""
+_FAILURES = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, OSError, RuntimeError),
+    *(TypeError, ValueError, InferenceError, ValidationError),
+)
 
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, OSError, TypeError, ValueError)
+_VIEWS = (
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"),
+)
+"""They may stand between a QuantizeLinear and its DequantizeLinear."""
 
 
 def read_onnx(data: bytes, folder: Path) -> Graph:
     """The graph of the model whose file holds `data` and lies in `folder`. An open batch size becomes 1."""
-    walk = _Walk(OnnxFile(data, folder))
-    try:
-        with np.errstate(all="ignore"):
-            graph = walk.run()
-    except _MALFORMED as error:
-        raise InputError(
-            f"The model is malformed at {walk.builder.name!r} ({error}); export or copy it again."
-        ) from None
+    file = OnnxFile(data, folder)
+    check_support(file)
+    walk = _Walk(file)
+    with np.errstate(all="ignore"):
+        graph = walk.run()
     return quantise_annotated(graph, walk.builder.quantisations) if walk.builder.quantisations else graph
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    """Only a file that breaks ONNX's own rules can fail in here."""
+    try:
+        yield
+    except _FAILURES as error:
+        raise InputError(
+            f"The model is malformed at {name!r} ({_summary(error)}); export or copy it again."
+        ) from None
+
+
+def _summary(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
 
 
 class _Walk:
@@ -42,38 +64,27 @@ class _Walk:
         self.operands: dict[str, Operand] = {}
         self.weight_scales: dict[str, Quantisation] = {}
         self.constant_bytes = 0
+        self.wanted = {name for node in file.graph.node for name in node.input if name}
+        self.wanted.update(each.name for each in file.graph.output)
+        self.codes: set[str] = set()
+        """What the model holds as QuantizeLinear's integers, and the builder as the reals that they mean."""
 
     def run(self) -> Graph:
         graph = self.file.graph
-        self._check_nodes()
         for initialiser in graph.initializer:
-            self.builder.name = str(initialiser.name)
-            self._define(initialiser.name, self.file.array(initialiser))
+            with _decoding(initialiser.name):
+                self._define(initialiser.name, self.file.array(initialiser))
         inputs = [self._input(each) for each in graph.input if each.name not in self.operands]
         for node in graph.node:
             self._convert(node)
-        outputs = {self._output(each.name): str(each.name) for each in graph.output}
-        if not inputs or len(outputs) != max(1, len(graph.output)):
-            raise ValueError("it needs an input, and outputs that differ")
+        outputs: dict[Tensor, str] = {}
+        for each in graph.output:
+            tensor = self._output(each.name)
+            is_taken = tensor in outputs or tensor in inputs
+            outputs[self.builder.copy(tensor) if is_taken else tensor] = str(each.name)
+        if not outputs or len(set(outputs.values())) < len(outputs):
+            raise InputError("The model lists no output, or one twice; export it with each output once.")
         return self._named(Graph(tuple(inputs), tuple(outputs), tuple(self.builder.operators)), outputs)
-
-    def _check_nodes(self) -> None:
-        nodes = self.file.graph.node
-        if len(nodes) > MAX_NODES:
-            raise InputError(f"The model has more than {MAX_NODES:,} nodes; use a smaller one.")
-        known = CONVERTERS.keys() | FOLDERS.keys()
-        unknown = {
-            str(node.op_type) for node in nodes if node.op_type not in known or node.domain not in DOMAINS
-        }
-        if any(kind.startswith("QLinear") or "Integer" in kind for kind in unknown):
-            raise InputError(
-                "The model is quantised but not as QDQ; use quantize_static with QuantFormat.QDQ."
-            )
-        if unknown:
-            raise InputError(
-                f"The model uses {', '.join(sorted(unknown))}, which LiteNPU cannot run; "
-                "replace that with operators from docs/onnx.md, or move it out of the model."
-            )
 
     def _input(self, info: onnx.ValueInfoProto) -> Tensor:
         name, kind = str(info.name), info.type.tensor_type
@@ -83,38 +94,60 @@ class _Walk:
             size.dim_value if size.dim_value > 0 else int(axis == 0)
             for axis, size in enumerate(kind.shape.dim)
         )
+        if not shape and kind.HasField("shape"):
+            raise InputError(f"Input {name!r} is a scalar; export it with shape (1,).")
         if not shape or 0 in shape:
-            raise InputError(f"Input {name!r} has open sizes; export it with only the batch size open.")
+            raise InputError(
+                f"Input {name!r} has open or empty sizes; export it with only the batch size open."
+            )
         check_shape(name, shape)
         tensor = Tensor(name, shape, FLOAT)
         self.operands[info.name] = Value.of(tensor)
         return tensor
 
+    def _operand(self, name: str) -> Operand:
+        if name not in self.operands:
+            raise ValueError(f"nothing before it makes {name!r}")
+        return self.operands[name]
+
     def _output(self, name: str) -> Tensor:
-        self.builder.name = str(name)
-        value = self.operands[name]
+        with _decoding(name):
+            value = self._operand(name)
         if not isinstance(value, Value):
             raise InputError(f"Output {name!r} does not depend on any input; leave it out of the model.")
+        if name in self.codes:
+            raise InputError(
+                f"Output {name!r} holds the integers of a QuantizeLinear; put a DequantizeLinear after it."
+            )
         return self.builder.store(value)
 
     def _convert(self, proto: onnx.NodeProto) -> None:
-        self.builder.name = str(proto.output[0])
-        operands = tuple(self.operands[name] if name else None for name in proto.input)
+        self.builder.name = str(next(iter(proto.output), proto.name))
+        with _decoding(self.builder.name):
+            proto = self.file.checked(proto)
+            operands = tuple(self._operand(name) if name else None for name in proto.input)
+            attributes = self.file.attributes(proto)
         scales = self.weight_scales.get(proto.input[1]) if len(operands) > 1 else None
-        outputs = tuple(map(str, proto.output))
-        node = Node(proto.op_type, self.file.opset, operands, outputs, self.file.attributes(proto), scales)
+        node = Node(proto.op_type, self.file.opset, operands, tuple(proto.output), attributes, scales)
         is_constant = not any(isinstance(operand, Value) for operand in operands)
-        if is_constant and node.kind in FOLDERS:
-            self._define(outputs[0], np.asarray(FOLDERS[node.kind](node)))
-            return
-        if node.kind not in CONVERTERS:
-            raise node.refuse("works on computed values", "replace it with operators from docs/onnx.md")
-        result = CONVERTERS[node.kind](node, self.builder)
-        for name, operand in zip(outputs, result if isinstance(result, list) else [result], strict=False):
+        try:
+            results = fold(node, proto) if is_constant else convert(node, self.builder)
+        except _FAILURES as error:
+            raise node.refuse(f"cannot run ({_summary(error)})", SEE_DOCS) from None
+        node.refuse_unread(len(results), self.wanted)
+        for name, operand in zip(node.outputs, results, strict=False):
             self._define(name, operand)
         if is_constant and node.kind == "DequantizeLinear":
             steps = tuple(node.constant(1).ravel().tolist())
-            self.weight_scales[outputs[0]] = Quantisation(steps, (0,) * len(steps))
+            self.weight_scales[node.outputs[0]] = Quantisation(steps, (0,) * len(steps))
+        if not is_constant:
+            self._follow_codes(node, reads_codes=not self.codes.isdisjoint(proto.input))
+
+    def _follow_codes(self, node: Node, *, reads_codes: bool) -> None:
+        if reads_codes and node.kind not in (*_VIEWS, "DequantizeLinear", "Shape", "Size"):
+            raise node.refuse("works on the integers of a QuantizeLinear", "put a DequantizeLinear before it")
+        if node.kind == "QuantizeLinear" or (reads_codes and node.kind in _VIEWS):
+            self.codes.add(node.outputs[0])
 
     def _define(self, name: str, operand: Operand) -> None:
         self.operands[name] = operand

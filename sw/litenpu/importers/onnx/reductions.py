@@ -1,6 +1,7 @@
 """Nodes that work along whole axes: means, extremes, softmax and argmax."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -24,10 +25,14 @@ _REDUCTIONS = {
 def reduce(node: Node, builder: Builder) -> Value:
     """The axes to reduce become the height and width, and all others the channels."""
     value = node.value()
-    listed = range(2, value.ndim) if node.kind.startswith("Global") else node.integers(1, "axes")
-    if not listed and node.get("noop_with_empty_axes"):
+    if node.kind.startswith("Global"):
+        axes, keeps_axes = set(range(2, value.ndim)), True
+    else:
+        unlisted = () if node.flag("noop_with_empty_axes") else range(value.ndim)
+        axes = {axis_of(axis, value.ndim) for axis in node.integers(1, "axes") or unlisted}
+        keeps_axes = node.flag("keepdims", True)
+    if not axes:
         return value
-    axes = {axis_of(axis, value.ndim) for axis in listed or range(value.ndim)}
     reduced = [axis for axis in value.stored_order() if axis in axes]
     kept = [axis for axis in value.stored_order() if axis not in axes]
     count, width = math.prod(value.shape[axis] for axis in reduced), value.shape[reduced[-1]]
@@ -38,7 +43,7 @@ def reduce(node: Node, builder: Builder) -> Value:
     result = builder.emit(_REDUCTIONS[node.kind], operands, (1, 1, 1, maps.shape[3]), keep_dims=True)
     unordered = result.reshape((*(1 for _ in reduced), *(value.shape[axis] for axis in kept)))
     ordered = builder.restore(unordered, (*reduced, *kept))
-    return ordered if node.get("keepdims", 1) else ordered.reshape(_without(value.shape, axes))
+    return ordered if keeps_axes else ordered.reshape(_without(value.shape, axes))
 
 
 @converts("Softmax", "LogSoftmax")
@@ -47,7 +52,7 @@ def softmax(node: Node, builder: Builder) -> Value:
     axis = axis_of(node.get("axis", -1 if node.opset >= 13 else 1), value.ndim)
     if node.opset < 13:  # The axis then stood for itself and all that follow.
         value = value.reshape((*value.shape[:axis], math.prod(value.shape[axis:])))
-    order = _ending_with(axis, value)
+    order = _ending_with(axis, value.stored_order())
     source = builder.arrange(value, order)
     if node.kind == "Softmax":
         result = builder.emit("SOFTMAX", [source], source.shape, beta=1.0)
@@ -58,20 +63,20 @@ def softmax(node: Node, builder: Builder) -> Value:
 
 @converts("ArgMax")
 def arg_max(node: Node, builder: Builder) -> Value:
-    if node.get("select_last_index"):
+    if node.flag("select_last_index"):
         raise node.refuse("prefers the last of equal values", "leave out select_last_index")
     value = node.value()
     axis = axis_of(node.get("axis", 0), value.ndim)
-    order = _ending_with(axis, value)
+    order = _ending_with(axis, range(value.ndim))  # The core could not transpose the indices afterwards.
     source = builder.arrange(value, order)
     indices = Tensor(builder.name, source.shape[:-1], np.dtype(np.int64))
     builder.emit_many("ARG_MAX", [source, builder.integers(value.ndim - 1)], [indices], output_type="INT64")
     result = builder.restore(Value.of(indices).reshape((*indices.shape, 1)), order)
-    return result if node.get("keepdims", 1) else result.reshape(_without(value.shape, {axis}))
+    return result if node.flag("keepdims", True) else result.reshape(_without(value.shape, {axis}))
 
 
-def _ending_with(axis: int, value: Value) -> tuple[int, ...]:
-    return (*(other for other in value.stored_order() if other != axis), axis)
+def _ending_with(axis: int, order: Iterable[int]) -> tuple[int, ...]:
+    return (*(other for other in order if other != axis), axis)
 
 
 def _without(shape: tuple[int, ...], axes: set[int]) -> tuple[int, ...]:

@@ -1,36 +1,62 @@
 """Nodes that only change how data is seen. They serve constants and computed values alike."""
 
 import math
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
-from litenpu.compiler.geometry import axis_of
 from litenpu.importers.onnx.builder import Builder, Operand
+from litenpu.importers.onnx.movement import distinct_axes
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
 
+_LITERALS = {
+    "value": None,
+    **dict.fromkeys(("value_float", "value_floats"), np.float32),
+    **dict.fromkeys(("value_int", "value_ints"), np.int64),
+}
 
-@converts("Identity", "Dropout")
+
+@converts("Constant")
+def literal(node: Node, builder: Builder) -> Operand:
+    for name, dtype in _LITERALS.items():
+        if name in node.attributes:
+            return np.asarray(node.get(name), dtype)
+    raise node.refuse(
+        f"has {' and '.join(node.attributes) or 'no value'}", "give it a dense tensor of numbers"
+    )
+
+
+@converts("Identity")
 def identity(node: Node, builder: Builder) -> Operand:
     return node.operand(0)
 
 
-@converts("Cast")
+@converts("Dropout")
+def dropout(node: Node, builder: Builder) -> Operand:
+    if np.any(node.setting(2, default=False)):
+        raise node.refuse("has training_mode set", "call model.eval() before exporting")
+    node.ignore(1, "ratio", "seed")  # They serve training.
+    return node.operand(0)
+
+
+@converts("Cast", "CastLike")
 def cast(node: Node, builder: Builder) -> Operand:
-    value = node.value()
-    if helper.tensor_dtype_to_np_dtype(node.get("to")) != value.tensor.dtype:
-        wanted = TensorProto.DataType.Name(node.get("to")).lower()
-        raise node.refuse(
-            f"turns {value.tensor.dtype} into {wanted}", "export the model in float32 throughout"
-        )
-    return value
+    source = node.operand(0)
+    wanted = (
+        helper.tensor_dtype_to_np_dtype(node.get("to")) if node.kind == "Cast" else _type(node.operand(1))
+    )
+    node.ignore("saturate", "round_mode")  # They serve 8-bit floats, which no computed value is.
+    if not isinstance(source, Value):
+        return source.astype(wanted)
+    if wanted != _type(source):
+        raise node.refuse(f"turns {_type(source)} into {wanted}", "export the model in float32 throughout")
+    return source
 
 
-@converts("CastLike")
-def cast_like(node: Node, builder: Builder) -> Operand:
-    like = node.operand(1)
-    return node.constant(0).astype(like.tensor.dtype if isinstance(like, Value) else like.dtype)
+def _type(operand: Operand) -> np.dtype[Any]:
+    return operand.tensor.dtype if isinstance(operand, Value) else operand.dtype
 
 
 @converts("Shape")
@@ -38,10 +64,15 @@ def shape_of(node: Node, builder: Builder) -> Operand:
     return np.array(node.operand(0).shape[node.get("start") : node.get("end")], np.int64)
 
 
+@converts("Size")
+def size_of(node: Node, builder: Builder) -> Operand:
+    return np.array(node.operand(0).size, np.int64)
+
+
 @converts("Reshape")
 def reshape(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
-    keeps_zeros = node.get("allowzero", 0)
+    keeps_zeros = node.flag("allowzero")
     sizes = [
         size if size or keeps_zeros else source.shape[axis] for axis, size in enumerate(node.integers(1))
     ]
@@ -52,15 +83,19 @@ def reshape(node: Node, builder: Builder) -> Operand:
 @converts("Flatten")
 def flatten(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
-    rows = math.prod(source.shape[: node.get("axis", 1)])
-    return source.reshape((rows, source.size // rows))
+    axis = node.get("axis", 1)
+    if abs(axis) > source.ndim:
+        raise ValueError(f"it has no axis {axis}")
+    return source.reshape((math.prod(source.shape[:axis]), math.prod(source.shape[axis:])))
 
 
 @converts("Squeeze")
 def squeeze(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     ones = [axis for axis, size in enumerate(source.shape) if size == 1]
-    axes = [axis_of(axis, source.ndim) for axis in node.integers(1, "axes", ones)]
+    axes = distinct_axes(node.integers(1, "axes", ones), source.ndim)
+    if ones and not axes:
+        raise node.refuse("has an empty list of axes, on which runtimes differ", "list them, or leave it out")
     return source.reshape(tuple(size for axis, size in enumerate(source.shape) if axis not in axes))
 
 
@@ -68,7 +103,7 @@ def squeeze(node: Node, builder: Builder) -> Operand:
 def unsqueeze(node: Node, builder: Builder) -> Operand:
     source, axes = node.operand(0), node.integers(1, "axes")
     shape = list(source.shape)
-    for axis in sorted(axis_of(axis, source.ndim + len(axes)) for axis in axes):
+    for axis in sorted(distinct_axes(axes, source.ndim + len(axes))):
         shape.insert(axis, 1)
     return source.reshape(tuple(shape))
 

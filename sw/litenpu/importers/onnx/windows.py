@@ -62,6 +62,8 @@ def _axes(node: Node, value: Value, kernel: tuple[int, ...]) -> list[_Axis]:
     count = len(kernel)
     strides, dilations = node.get("strides", [1] * count), node.get("dilations", [1] * count)
     pads = node.get("pads", [0] * 2 * count)
+    if tuple(node.get("kernel_shape", kernel)) != kernel:
+        raise ValueError(f"its kernel_shape is not {kernel}, as its weights have it")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or count != node.value().ndim - 2:
         raise ValueError("its window is impossible")
     columns = zip(value.shape[-count:], kernel, strides, dilations, pads[:count], pads[count:], strict=True)
@@ -71,8 +73,16 @@ def _axes(node: Node, value: Value, kernel: tuple[int, ...]) -> list[_Axis]:
 
 
 def _auto_padded(node: Node, axes: list[_Axis]) -> list[_Axis]:
-    mode = node.get("auto_pad", "NOTSET")
-    return [axis.same(lower=mode == "SAME_LOWER") for axis in axes] if mode.startswith("SAME") else axes
+    """Some exporters write `pads` beside `auto_pad`. That is harmless if they are zeros, or say the same."""
+    mode = node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET")
+    if mode == "NOTSET":
+        return axes
+    padded = [
+        axis.padded(0, 0) if mode == "VALID" else axis.same(lower=mode == "SAME_LOWER") for axis in axes
+    ]
+    if any(node.get("pads", ())) and padded != axes:
+        raise node.refuse(f"has pads that contradict its auto_pad {mode!r}", "give it only one of them")
+    return padded
 
 
 def _options(axes: list[_Axis]) -> dict[str, Any]:
@@ -127,11 +137,11 @@ def convolution(node: Node, builder: Builder) -> Value:
 @converts("ConvTranspose")
 def transposed_convolution(node: Node, builder: Builder) -> Value:
     value, weights = _as_2d(node), _filters(node)
-    axes = _axes(node, value, node.constant(1).shape[2:])
+    axes = _auto_padded(node, _axes(node, value, node.constant(1).shape[2:]))
     if node.get("group", 1) != 1 or any(axis.dilation != 1 for axis in axes):
         raise node.refuse("has groups or dilation", "use an upsampling and a convolution")
     if node.get("auto_pad", "NOTSET").startswith("SAME") or node.get("output_shape"):
-        raise node.refuse("leaves its padding implicit", "export it with explicit pads")
+        raise node.refuse("leaves its padding to auto_pad or output_shape", "export it with explicit pads")
     if len(weights) != value.shape[1]:
         raise ValueError(f"weights of shape {weights.shape} do not fit {value.shape[1]} channels")
     extras = [0, 0, *node.get("output_padding", [])][-2:]
@@ -157,8 +167,9 @@ def pool(node: Node, builder: Builder) -> Value:
     declared = _auto_padded(node, _axes(node, value, tuple(node.get("kernel_shape"))))
     if any(axis.dilation != 1 for axis in declared):
         raise node.refuse("is dilated", "pool without dilation")
-    axes = [axis.rounded_up() for axis in declared] if node.get("ceil_mode") else declared
-    if node.get("count_include_pad"):
+    axes = [axis.rounded_up() for axis in declared] if node.flag("ceil_mode") else declared
+    node.ignore("storage_order")  # It serves the output Indices.
+    if node.flag("count_include_pad"):
         # The declared padding counts as zeros. What `ceil_mode` adds beyond it does not count.
         value = pad(builder, value, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in declared)], NHWC)
         axes = [

@@ -1,0 +1,197 @@
+"""ONNX's own node tests, for every operator that we list: each case is close, or is refused by name."""
+
+import copy
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, defs, helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import litenpu
+from litenpu import InputError
+from litenpu.importers.onnx.constants import EVALUATED
+from litenpu.importers.onnx.node import CONVERTERS
+from litenpu.importers.onnx.support import OLDEST_OPSET
+from litenpu.models import read_model
+from litenpu.quantiser.floats import evaluate
+from tests.sw.onnx.kit import assert_close, runtime
+
+LISTED = sorted(EVALUATED | CONVERTERS.keys())
+
+NEVER_RUN_ALONE = {"Cast", "CastLike", "Constant", "DequantizeLinear", "QuantizeLinear", "Shape", "Size"}
+"""Their cases have no float32 result that depends on a float32 input."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: onnx.ModelProto
+    inputs: list
+    expected: list
+
+    def with_inputs(self, count):
+        """The case with every input after the first `count` as an initialiser."""
+        model = copy.deepcopy(self.model)
+        for info, array in list(zip(model.graph.input, self.inputs, strict=True))[count:]:
+            model.graph.initializer.append(numpy_helper.from_array(array, info.name))
+        del model.graph.input[count:]
+        return replace(self, model=model, inputs=self.inputs[:count])
+
+    def as_constants(self):
+        """The case with no inputs of its own. Its results' shapes and values are joined to a new input."""
+        model = self.with_inputs(0).model
+        graph, parts = model.graph, ["probe"]
+        graph.initializer.append(numpy_helper.from_array(np.array([-1]), "flat"))
+        for name in [each.name for each in graph.output]:
+            graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))
+            graph.node.append(helper.make_node("Reshape", [name, "flat"], [f"{name}/values"]))
+            for part in (f"{name}/shape", f"{name}/values"):
+                graph.node.append(helper.make_node("Cast", [part], [f"{part}/float"], to=TensorProto.FLOAT))
+                parts.append(f"{part}/float")
+        graph.node.append(helper.make_node("Concat", parts, ["joined"], axis=0))
+        graph.input.append(helper.make_tensor_value_info("probe", TensorProto.FLOAT, [1]))
+        del graph.output[:]
+        graph.output.append(helper.make_tensor_value_info("joined", TensorProto.FLOAT, [None]))
+        probe = np.zeros(1, np.float32)
+        with np.errstate(all="ignore"):
+            results = [np.append(each.shape, each.astype(np.float32)) for each in self.expected]
+            return Case(self.name, model, [probe], [np.concatenate([probe, *results], dtype=np.float32)])
+
+    def in_older_opsets(self, path):
+        """The case in each earlier version of its operator that ONNX Runtime runs, with its results."""
+        kind, opset = self.model.graph.node[0].op_type, self.model.opset_import[0].version
+        while (opset := defs.get_schema(kind, opset).since_version - 1) >= OLDEST_OPSET:
+            if not defs.has(kind, opset):
+                return
+            case = self.in_opset(opset)
+            onnx.save(case.model, path)
+            try:
+                onnx.checker.check_model(case.model, full_check=True)
+                expected = runtime(path)(*case.inputs)
+            except Exception:  # This version does not have the case's types or options.
+                continue
+            pairs = zip(expected, self.expected, strict=True)
+            if all(
+                a.dtype == b.dtype and np.sum(a != a) == np.sum(b != b) for a, b in pairs
+            ):  # As many NaNs.
+                yield replace(case, name=f"{self.name} in opset {opset}", expected=expected)
+
+    def in_opset(self, opset):
+        """The case under another opset, with its last input as an attribute if it was one then."""
+        model, inputs = copy.deepcopy(self.model), list(self.inputs)
+        model.opset_import[0].version, model.ir_version = opset, 10
+        node = model.graph.node[0]
+        formal = defs.get_schema(node.op_type, self.model.opset_import[0].version).inputs
+        if len(node.input) == len(formal) == 2 and formal[1].name in ("axes", "split"):
+            was_attribute = formal[1].name in defs.get_schema(node.op_type, opset).attributes
+            if was_attribute and len(inputs) == 2 and inputs[1].size:
+                node.attribute.append(helper.make_attribute(formal[1].name, inputs.pop().tolist()))
+                del node.input[1], model.graph.input[1]
+        return replace(self, model=model, inputs=inputs)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """By operator, the cases of one node whose inputs and outputs are tensors."""
+    with warnings.catch_warnings(action="ignore"):
+        collected = collect_testcases()
+    found = defaultdict(list)
+    for case in collected:
+        graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+        is_plain = all(each.type.HasField("tensor_type") for each in (*graph.input, *graph.output))
+        if len(graph.node) == 1 and graph.node[0].op_type in LISTED and is_plain:
+            opset = case.model.opset_import[0]
+            opset.version = max(opset.version, OLDEST_OPSET)  # And, Or and their like have not changed since.
+            found[graph.node[0].op_type].append(Case(case.name, case.model, arrays(inputs), arrays(outputs)))
+    return found
+
+
+def arrays(data):
+    return [
+        numpy_helper.to_array(each) if isinstance(each, TensorProto) else np.asarray(each) for each in data
+    ]
+
+
+def assert_names_its_cause(error, case):
+    graph, message = case.model.graph, str(error)
+    names = [node.op_type for node in graph.node] + [
+        repr(each.name) for each in (*graph.input, *graph.output)
+    ]
+    assert "malformed" not in message
+    assert any(name in message for name in names), message
+
+
+def imports(case, path):
+    """Whether the case is imported. If it is, the float graph gives its results."""
+    onnx.save(case.model, path)
+    try:
+        graph = read_model(path).graph
+    except InputError as error:
+        assert_names_its_cause(error, case)
+        return False
+    if any(each.size == 0 for each in case.inputs):
+        return False  # A batch of 0 is taken to be open, and an empty input is refused when it comes.
+    values = evaluate(graph, case.inputs)
+    for tensor, expected in zip(graph.outputs, case.expected, strict=True):
+        assert (tensor.shape, tensor.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(values[tensor], expected, rtol=2e-3, atol=1e-5)
+    return True
+
+
+def runs(case, path):
+    """Whether the case runs on the emulator. If it does, it comes close."""
+    if not imports(case, path):
+        return False
+    with litenpu.connect("emulator") as npu:
+        try:
+            model = npu.load(path, calibrate=tuple(each[np.newaxis] for each in case.inputs))
+        except InputError as error:
+            assert_names_its_cause(error, case)
+            return False
+        assert_close(model.run(*case.inputs).outputs, case.expected, 0.03)
+    return True
+
+
+def count(check, cases, path):
+    """How many cases pass `check` rather than being refused."""
+    passed = 0
+    for case in cases:
+        try:
+            passed += check(case, path)
+        except Exception as error:
+            error.add_note(f"In {case.name}, with {len(case.inputs)} computed inputs")
+            raise
+    return passed
+
+
+def forms(case):
+    return [case.with_inputs(1), *([case] if len(case.inputs) > 1 else [])]
+
+
+@pytest.mark.parametrize("kind", sorted(CONVERTERS))
+def test_on_computed_values(kind, cases, tmp_path):
+    imported = count(imports, (form for case in cases[kind] for form in forms(case)), tmp_path / "case.onnx")
+    assert imported or kind in NEVER_RUN_ALONE
+
+
+@pytest.mark.parametrize("kind", LISTED)
+def test_on_constants(kind, cases, tmp_path):
+    assert count(imports, (case.as_constants() for case in cases[kind]), tmp_path / "case.onnx")
+
+
+@pytest.mark.full
+def test_on_the_emulator(cases, tmp_path):
+    every = [form for kind in CONVERTERS for case in cases[kind] for form in forms(case)]
+    assert count(runs, every, tmp_path / "case.onnx") >= 300
+
+
+@pytest.mark.full
+def test_in_older_opsets(cases, tmp_path):
+    path = tmp_path / "case.onnx"
+    older = [each for kind in LISTED for case in cases[kind] for each in case.in_older_opsets(path)]
+    assert count(imports, (form for case in older for form in forms(case)), path) >= 400
+    assert count(imports, (case.as_constants() for case in older), path) >= 800
