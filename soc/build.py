@@ -13,12 +13,12 @@ from filelock import FileLock, Timeout
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.boards import Board
 from litenpu.soc import firmware, floorplan, tools
+from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.generate import TOP, generate
 from litenpu.soc.routed import blocks, logs
 from litenpu.soc.routed.design import NETLIST, RoutedDesign
 from litenpu.soc.routed.textcfg import name_device
 from litenpu.soc.routed.timing import Clock, Crossing, misses, read_clocks, read_crossings
-from litenpu.soc.system import IP_ADDRESS
 from litenpu.soc.targets import TARGETS
 from litenpu.soc.tie_offs import tie_off_locally
 

@@ -1,22 +1,15 @@
 """What the boards' SoCs and the simulated one have in common beside the core: CPU, memories and links."""
 
-from types import SimpleNamespace
 from typing import Any
 
-from liteeth.core import LiteEthUDPIPCore
-from liteeth.frontend.etherbone import LiteEthEtherbone
 from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTBone
 from litex.soc.interconnect import stream, wishbone
-from migen import If
 
+from litenpu.soc.ethernet import add_etherbone as add_etherbone
 from litenpu.soc.integration import SoC
 
 BAUD = 3_000_000
-
-MAC_ADDRESS = 0x10E2D5000000
-IP_ADDRESS = "192.168.1.50"
-UDP_PORT = 1234
 
 SOC_ARGUMENTS: dict[str, Any] = {
     "cpu_type": "vexriscv",
@@ -56,40 +49,3 @@ def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:
     """UARTBone, which drops a command that is unfinished after a tenth of `clk_freq` cycles."""
     soc.uartbone = UARTBone(phy, clk_freq)
     soc.bus.add_master("uartbone", soc.uartbone.wishbone)
-
-
-def _register(like: Any) -> Any:
-    """A stage that registers `ready` too. LiteEth passes it through all its layers in one cycle."""
-    return stream.Buffer(like.description, pipe_valid=True, pipe_ready=True)
-
-
-class _RegisteredUDP(LiteXModule):
-    """Stands in for LiteEth's UDP crossbar, with registers in both directions."""
-
-    def __init__(self, crossbar: Any) -> None:
-        self.dw = crossbar.dw
-        self._get_port = crossbar.get_port
-
-    def get_port(self, number: int, dw: int, cd: str) -> SimpleNamespace:
-        port = self._get_port(number, dw=dw, cd=cd)
-        self.tx, self.rx = _register(port.sink), _register(port.source)
-        self.comb += [self.tx.source.connect(port.sink), port.source.connect(self.rx.sink)]
-        return SimpleNamespace(sink=self.tx.sink, source=self.rx.source)
-
-
-def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
-    """Etherbone with room for two of the longest bursts, and all but the PHY in the slow `sys` domain."""
-    soc.ethphy = phy
-    soc.ethcore = LiteEthUDPIPCore(
-        phy, MAC_ADDRESS, ip_address, soc.sys_clk_freq, dw=32, with_sys_datapath=True, rx_cdc_depth=512
-    )
-    mac = soc.ethcore.mac.core
-    mac.rx_register, mac.tx_register = _register(mac.source), _register(mac.sink)
-    mac.rx_datapath.pipeline.insert(-1, mac.rx_register)
-    mac.tx_datapath.pipeline.insert(1, mac.tx_register)
-    soc.udp_port = _RegisteredUDP(soc.ethcore.udp.crossbar)
-    soc.etherbone = LiteEthEtherbone(SimpleNamespace(crossbar=soc.udp_port), UDP_PORT, buffer_depth=256)
-    # LiteX's PacketFIFO counts a packet again in each cycle that its last word waits for room, and locks up.
-    fifo = soc.etherbone.record.receiver.fifo
-    fifo.comb += If(~fifo.payload_fifo.sink.ready, fifo.param_fifo.sink.valid.eq(0))
-    soc.bus.add_master("etherbone", soc.etherbone.wishbone.bus)

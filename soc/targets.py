@@ -7,20 +7,18 @@ from typing import Any
 
 from litedram.modules import MT41K256M16, MT48LC16M16
 from litedram.phy import ECP5DDRPHY, GENSDRPHY, HalfRateGENSDRPHY
-from liteeth.phy.ecp5rgmii import LiteEthPHYRGMII
 from litex.soc.cores.clock import ECP5PLL
 from litex_boards.targets import lambdaconcept_ecpix5, radiona_ulx3s
 from migen import ClockDomain
 
 from litenpu.formats.boards import Board
+from litenpu.soc.ethernet import IP_ADDRESS, add_etherbone, rgmii_phy
 from litenpu.soc.floorplan import Side
 from litenpu.soc.integration import SoC, add_npu
 from litenpu.soc.sdram_pins import register_output_enables
 from litenpu.soc.system import (
-    IP_ADDRESS,
     SOC_ARGUMENTS,
     SerialPHY,
-    add_etherbone,
     add_uartbone,
     register_cpu_replies,
 )
@@ -123,7 +121,6 @@ def board_soc(board: Board, ip_address: str = IP_ADDRESS) -> SoC:
     register_cpu_replies(soc)
     add_uartbone(soc, SerialPHY(platform.request("serial"), soc.sys_clk_freq), soc.sys_clk_freq)
     if target.has_ethernet:
-        phy = LiteEthPHYRGMII(platform.request("eth_clocks"), platform.request("eth"), rx_delay=0)
-        add_etherbone(soc, phy, ip_address)
+        add_etherbone(soc, rgmii_phy(platform), ip_address)
     soc.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
     return soc

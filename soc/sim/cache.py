@@ -32,10 +32,8 @@ _DESIGN_SOURCES = (
     "cores/*.py",
     *(f"formats/{name}.py" for name in ("commands", "config", "layout", "protocol")),
     *(f"soc/{name}.py" for name in ("descriptor", "firmware", "generate", "integration", "mailbox")),
-    *(
-        f"soc/{name}"
-        for name in ("system.py", "targets.py", "sim/design.py", "sim/models.py", "sim/harness.cpp")
-    ),
+    *(f"soc/{name}.py" for name in ("ethernet", "frame_buffer", "system", "targets")),
+    *(f"soc/sim/{name}" for name in ("design.py", "models.py", "harness.cpp")),
 )
 
 _VERILATOR = (

@@ -8,10 +8,11 @@ from migen import If, Signal
 
 from litenpu.formats.boards import Board
 from litenpu.formats.protocol import State
+from litenpu.soc.ethernet import add_etherbone
 from litenpu.soc.integration import SoC, add_npu
 from litenpu.soc.sim import models
 from litenpu.soc.sim.options import Options
-from litenpu.soc.system import SOC_ARGUMENTS, add_etherbone, add_uartbone, register_cpu_replies
+from litenpu.soc.system import SOC_ARGUMENTS, add_uartbone, register_cpu_replies
 from litenpu.soc.targets import TARGETS
 
 MEMTEST_BYTES = 128
@@ -87,8 +88,11 @@ def _add_links(soc: SoC, pins: dict[str, Any], options: Options) -> None:
     bridge, stale = soc.uartbone, Signal()
     bridge.sync += stale.eq(pins["link"].reconnected | (stale & bridge.wishbone.cyc))
     bridge.comb += If(stale & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))
-    if options.ethernet:
-        add_etherbone(soc, models.EthernetPHY(pins["ethernet"], soc.crg.resetting))
+    if options.ethernet and options.stock_etherbone:
+        soc.ethphy = models.EthernetPHY(pins["ethernet"])
+        soc.add_etherbone(phy=soc.ethphy, with_timing_constraints=False)
+    elif options.ethernet:
+        add_etherbone(soc, models.EthernetPHY(pins["ethernet"]))
     if options.standalone:
         soc.add_uart(uart_name="stub")
         console = soc.uart.source

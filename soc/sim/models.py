@@ -6,6 +6,7 @@ from typing import Any
 from litedram.common import LiteDRAMNativePort
 from litedram.phy.model import SDRAMPHYModel
 from liteeth.common import eth_phy_description
+from liteeth.phy.common import LiteEthPHYHWReset
 from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTPads
 from litex.soc.interconnect import stream
@@ -78,13 +79,14 @@ class EthernetPHY(LiteXModule):
 
     dw = 8
 
-    def __init__(self, pins: Any, resetting: Any) -> None:
+    def __init__(self, pins: Any) -> None:
         self.sink = stream.Endpoint(eth_phy_description(8))
         self.source = stream.Endpoint(eth_phy_description(8))
         self.cd_eth_rx = ClockDomain("eth_rx")
         self.cd_eth_tx = ClockDomain("eth_tx")
+        self.start = LiteEthPHYHWReset()
         for domain in "eth_rx", "eth_tx":
-            self.comb += [ClockSignal(domain).eq(pins.clock), ResetSignal(domain).eq(resetting)]
+            self.comb += [ClockSignal(domain).eq(pins.clock), ResetSignal(domain).eq(self.start.reset)]
         self.sync.eth_rx += [self.source.valid.eq(pins.rx_valid), self.source.data.eq(pins.rx_data)]
         self.comb += [
             self.source.last.eq(self.source.valid & ~pins.rx_valid),

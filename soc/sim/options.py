@@ -11,6 +11,8 @@ class Options:
     """Pass the link through the board's UART, bit by bit, instead of byte by byte."""
     ethernet: bool = False
     """Add the Etherbone of a board that has one, with a PHY that takes frames from the host."""
+    stock_etherbone: bool = False
+    """With `ethernet`: take LiteX's `add_etherbone` as it comes, as a user's own SoC would."""
     standalone: bool = False
     """For a program of the user's: a console and larger memories in place of the mailbox."""
     caches: bool = False

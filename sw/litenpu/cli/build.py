@@ -10,7 +10,7 @@ from litenpu.cli.options import PATH, board_options, json_option
 from litenpu.formats.boards import Board
 from litenpu.soc import tools
 from litenpu.soc.build import DEFAULT_SEED, Build, build, load
-from litenpu.soc.system import IP_ADDRESS
+from litenpu.soc.ethernet import IP_ADDRESS
 
 
 @click.command("build")
