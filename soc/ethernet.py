@@ -105,7 +105,7 @@ def _reset_with_phy(soc: SoC) -> None:
 
 
 def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
-    """Etherbone with room for two of the longest bursts, and all but the PHY in the slow `sys` domain."""
+    """Etherbone with room for the longest burst, and all but the PHY in the slow `sys` domain."""
     soc.ethphy = phy
     with (
         patch.object(icmp, "PacketFIFO", _RegisteredFIFO),

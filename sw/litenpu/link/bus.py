@@ -14,8 +14,11 @@ BURST_BYTES = 4 * 255
 SLOWEST_BYTES_A_SECOND = 5000
 """Writes are not acknowledged, so a read waits for those before it. This is half of 115,200 baud."""
 
-ETHERBONE_BURSTS = 2
-"""Bursts that the SoC can hold as they come from the wire. UDP does not hold its sender back."""
+READ_BYTES = 8 * 62
+"""A UART's answer has no flow control. This fits an FT231X's buffer of 512, and fills whole USB packets."""
+
+DEFAULT_ETHERBONE_WORDS = 4
+"""The buffer of LiteEth's Etherbone, if nobody asks for more."""
 
 
 class LinkError(Exception):
@@ -24,6 +27,10 @@ class LinkError(Exception):
 
 class NoAnswer(LinkError):
     """The server is gone, or hangs."""
+
+
+class NoGreeting(NoAnswer):
+    """The server listens, and has no thread free for this client."""
 
 
 class _Client(RemoteClient):
@@ -54,13 +61,18 @@ class Bus:
             raise NoAnswer(getattr(error, "strerror", None) or str(error)) from None
         try:
             with self._guarded():
-                greeting = self._client.socket.recv(128)
+                try:
+                    greeting = self._client.socket.recv(128)
+                except TimeoutError:
+                    raise NoGreeting("it takes four clients at a time, and seems to be full") from None
             if not greeting.startswith(b"Comm"):
                 raise NoAnswer("it does not greet as litex_server does")
         except LinkError:
             self.close()
             raise
         self._over_udp = greeting.startswith(b"CommUDP")
+        self.etherbone_words = 0
+        """The SoC's buffer for one record, if it is known."""
 
     def close(self) -> None:
         self._client.close()
@@ -79,20 +91,23 @@ class Bus:
     def read(self, address: int, size: int) -> bytes:
         """Read whole words."""
         data = bytearray()
-        for start in range(0, size, BURST_BYTES):
-            count = min(BURST_BYTES, size - start) // 4
+        for start in range(0, size, READ_BYTES):
+            count = min(READ_BYTES, size - start) // 4
             with self._guarded():
                 data += struct.pack(f"<{count}I", *self._client.read(address + start, count))
             self._unconfirmed_bytes = 0
         return bytes(data)
 
     def write(self, address: int, data: bytes, window: int | None = None) -> None:
-        """Write whole words. After every `window` bursts, wait until they have arrived."""
-        window = ETHERBONE_BURSTS if self._over_udp else window
-        for start in range(0, len(data), BURST_BYTES):
-            burst = data[start : start + BURST_BYTES]
+        """Write whole words, with at most `window` bursts on their way at a time."""
+        burst_bytes = BURST_BYTES
+        if self._over_udp:
+            # Nothing holds UDP back, and Etherbone locks up unless a burst and its address fit its buffer.
+            burst_bytes, window = 4 * ((self.etherbone_words or DEFAULT_ETHERBONE_WORDS) - 1), 1
+        for start in range(0, len(data), burst_bytes):
+            if window and self._unconfirmed_bytes > (window - 1) * burst_bytes:
+                self.read(address + start, 4)
+            burst = data[start : start + burst_bytes]
             self._unconfirmed_bytes += len(burst)
             with self._guarded():
                 self._client.write(address + start, list(struct.unpack(f"<{len(burst) // 4}I", burst)))
-            if window and self._unconfirmed_bytes >= window * BURST_BYTES:
-                self.read(address + start, 4)

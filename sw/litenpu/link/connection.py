@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from litenpu.errors import DeviceError, LiteNPUError
 from litenpu.formats.protocol import MAILBOX_STATUS
-from litenpu.link.bus import Bus, LinkError, NoAnswer
+from litenpu.link.bus import Bus, LinkError, NoAnswer, NoGreeting
 from litenpu.link.mailbox import Mailbox, has_work
 
 _log = logging.getLogger(__name__)
@@ -40,6 +40,9 @@ class Connection:
 
         try:
             bus = Bus(host, port, timeout)
+        except NoGreeting as error:
+            remedy = "close another client, or restart it if there is none"
+            raise DeviceError(f"litex_server at {self.where} does not greet ({error}): {remedy}.") from None
         except NoAnswer as error:
             remedy = "start `litenpu sim` or litex_server there, or name another target"
             raise DeviceError(f"No litex_server answers at {self.where} ({error}): {remedy}.") from None

@@ -26,6 +26,7 @@ class Mailbox:
     def __init__(self, bus: Bus, where: str) -> None:
         self.bus, self.where = bus, where
         self.descriptor = self._read_descriptor()
+        bus.etherbone_words = self.descriptor.etherbone_words
         self.ticket: int | None = None
         """The lock's ticket, while this client holds it."""
         self._sequence = secrets.randbits(32)
