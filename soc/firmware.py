@@ -48,13 +48,14 @@ def write_headers(soc: SoC, folder: str | Path) -> None:
     soc.finalize()
     dram = soc.sdram.controller.settings
     flags = soc.cpu.gcc_flags.split()
+    registers, constants, memories = soc.csr.regions, soc.constants, soc.bus.regions
     files = {
-        "csr.h": export.get_csr_header(soc.csr.regions, soc.constants, soc.bus.regions["csr"].origin),
-        "mem.h": export.get_mem_header(soc.bus.regions),
-        "soc.h": export.get_soc_header(soc.constants),
+        "csr.h": export.get_csr_header(registers, constants, csr_base=memories["csr"].origin),
+        "mem.h": export.get_mem_header(memories),
+        "soc.h": export.get_soc_header(constants),
         "sdram_phy.h": get_sdram_phy_c_header(dram.phy, dram.timing, dram.geom),
-        "regions.ld": export.get_linker_regions(soc.bus.regions),
-        "csr.csv": export.get_csr_csv(soc.csr.regions, soc.constants, soc.bus.regions),
+        "regions.ld": export.get_linker_regions(memories),
+        "csr.csv": export.get_csr_csv(csr_regions=registers, constants=constants, mem_regions=memories),
         "cross.ini": _CROSS_FILE.format(
             flags=flags,
             # GCC picks its own library only by an architecture's name without versions.

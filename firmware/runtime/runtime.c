@@ -14,6 +14,16 @@ __attribute__((weak)) void isr(void)
         continue;
 }
 
+/* LiteX after 2024.12 calls these two. Its own set up interrupts, run constructors and need a C library. */
+__attribute__((weak)) void litex_startup_init(void)
+{
+}
+
+__attribute__((weak)) void litex_print_size(uint64_t bytes)
+{
+    printf("%uB", (unsigned)bytes);
+}
+
 void *memcpy(void *destination, const void *source, size_t bytes)
 {
     uint8_t *to = destination;

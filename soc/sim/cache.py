@@ -7,7 +7,7 @@ import platform
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -27,7 +27,7 @@ LOCK_SECONDS = 1800
 
 _PACKAGE = Path(litenpu.__file__).parent
 _HARNESS = Path(__file__).with_name("harness.cpp").resolve()
-_LIBRARIES = ("litex", "litedram", "liteeth", "litex-boards", "migen", "pythondata-cpu-vexriscv")
+_LIBRARIES = ("litex", "litedram", "liteeth", "litex_boards", "migen", "pythondata_cpu_vexriscv")
 _DESIGN_SOURCES = (
     "cores/*.py",
     *(f"formats/{name}.py" for name in ("commands", "config", "layout", "protocol")),
@@ -58,7 +58,7 @@ class Built:
 
 def built_simulator(board: Board, options: Options, program: Sequence[Path] = ()) -> Built:
     """The simulator of a board with the job server in its ROM, or with the C files of `program`."""
-    settings = (board, options, _VERILATOR, _OPTIMISATION, [version(name) for name in _LIBRARIES])
+    settings = (board, options, _VERILATOR, _OPTIMISATION, [_library_key(name) for name in _LIBRARIES])
     sources = [path for pattern in _DESIGN_SOURCES for path in sorted(_PACKAGE.glob(pattern))]
     design_key = _key(repr(settings), sources)
     design = _cached(f"{board.name}-{design_key}", lambda folder: _build_design(board, options, folder))
@@ -68,6 +68,14 @@ def built_simulator(board: Board, options: Options, program: Sequence[Path] = ()
     rom_key = _key(design_key + formats_header(), sources)
     rom = _cached(f"rom-{rom_key}", lambda folder: _build_rom(design, program, folder))
     return Built(design / "harness", rom, design / "generated/csr.csv")
+
+
+def _library_key(name: str) -> str:
+    """By its sources, because checkouts of LiteX keep one version number for months."""
+    spec = find_spec(name)
+    assert spec is not None and spec.origin is not None
+    files = Path(spec.origin).parent.rglob("*")
+    return _key(name, sorted(path for path in files if path.suffix in (".py", ".c", ".h", ".S", ".v")))
 
 
 def _key(settings: str, sources: Iterable[Path]) -> str:

@@ -190,6 +190,17 @@ def test_every_module_of_the_design_is_in_the_caches_key():
     assert {path.stem for path in modules - covered} == drivers | {"build", "floorplan", "tie_offs"}
 
 
+def test_two_checkouts_of_a_library_have_different_keys(monkeypatch, tmp_path):
+    (tmp_path / "checkout/software").mkdir(parents=True)
+    (tmp_path / "checkout/__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = []
+    for text in "call main", "call litex_startup_init", "call main":
+        (tmp_path / "checkout/software/crt0.S").write_text(text)
+        keys.append(cache._library_key("checkout"))
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(DeviceError, match="verilator is not installed: run `sudo apt-get install verilator`"):
