@@ -76,6 +76,15 @@ def _buffer_frames(mac: Any) -> None:
     mac.tx_datapath.pipeline.insert(1, mac.tx_register)
 
 
+def _register_pings(layer: Any) -> None:
+    """A ping's length is worked out and judged in one cycle, and decides the `ready` of every layer below."""
+    layer.register = _register(layer.rx.source)
+    layer.comb += [
+        layer.rx.source.connect(layer.register.sink),
+        layer.register.source.connect(layer.echo.sink),
+    ]
+
+
 def _mend_arp(arp: Any) -> None:
     table, heard = arp.table, arp.rx.source
     # The table misses what comes while it is busy, and reads addresses that the next frame is overwriting.
@@ -125,6 +134,7 @@ def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
         udp = SimpleNamespace(crossbar=soc.udp_port)
         soc.etherbone = etherbone.LiteEthEtherbone(udp, UDP_PORT, buffer_depth=RECORD_WORDS)
     _buffer_frames(core.mac.core)
+    _register_pings(core.icmp)
     _mend_arp(core.arp)
     _reset_with_phy(soc)
     soc.bus.add_master("etherbone", soc.etherbone.wishbone.bus)
