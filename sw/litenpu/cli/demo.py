@@ -41,7 +41,7 @@ def command(target: str, board: Board) -> None:
             score = real_values(result, session.image).max()
             lines = _draw(digit)
             middle = len(lines) // 2
-            lines[middle - 1] += f"class {class_of(result, source.graph)} ({score:.1%})"
+            lines[middle - 1] += f"class {class_of(result, session.image)} ({score:.1%})"
             lines[middle] += describe_cycles(result, device.array_mhz)
             click.echo("\n".join(line.rstrip() for line in lines))
 

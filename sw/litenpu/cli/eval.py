@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from litenpu.cli.console import print_json, progress
+from litenpu.cli.console import log, print_json, progress
 from litenpu.cli.options import (
     PATH,
     ModelOptions,
@@ -15,20 +15,22 @@ from litenpu.cli.options import (
     names_option,
     target_option,
 )
-from litenpu.cli.results import class_names, class_of, gives_class, real_values, warn_of_range
+from litenpu.cli.results import class_count, class_names, class_of, has_one_score, real_values, warn_of_range
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.graph import Graph
-from litenpu.image import Image
-from litenpu.inputs.datasets import Dataset, open_classes, open_dataset, read_labels
+from litenpu.inputs.classes import labelled_files
+from litenpu.inputs.datasets import Dataset, of_files, open_dataset
+from litenpu.inputs.folders import scan
+from litenpu.inputs.labels import read_labels
 from litenpu.inputs.reader import Reader
-from litenpu.session import Result, open_session
+from litenpu.session import open_session
 
 
 @click.command("eval")
 @model_options()
-@click.option("--images", type=PATH, required=True, help="An IDX or .npy file, or one folder a class.")
-@click.option("--labels", type=PATH, metavar="FILE", help="Class numbers, as an IDX or .npy file.")
+@click.option("--images", type=PATH, required=True, help="An IDX, .npy or .bin file, or a folder.")
+@click.option("--labels", type=PATH, metavar="FILE", help="Each sample's class, as text, .npy or IDX.")
 @names_option
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Use only the first N samples.")
 @target_option
@@ -53,21 +55,27 @@ def command(
     """
     source = model.prepare()
     reader = Reader(source.graph.inputs, model.pixels)
-    dataset, expected = _open(images, labels, class_names(names, source.graph), reader)
+    dataset, expected = _open(images, labels, names, source.graph, reader)
     expected = expected[:limit]
-    _check_classes(expected, source.graph)
     dataset.sample(0)  # Samples of the wrong shape are refused before a simulator is built.
 
-    correct, cycles, has_warned = 0, [], False
+    correct, cycles, has_warned, gives_probabilities = 0, [], False, True
     with open_session(source, target, board) as session:
         for index in progress(range(len(expected)), "Evaluating"):
             sample = dataset.sample(index)
             has_warned = has_warned or warn_of_range(dataset.name(index), sample, session.image)
             result = session.run(sample)
-            correct += _predicted(result, session.image) == expected[index]
+            correct += class_of(result, session.image) == expected[index]
+            if has_one_score(source.graph) and not -0.01 <= real_values(result, session.image).item() <= 1.01:
+                gives_probabilities = False
             if result.cycles is not None and result.warm:
                 cycles.append(result.cycles)
 
+    if not gives_probabilities:
+        log.warning(
+            "The model's one score goes outside 0..1, yet counts as class 1 above 0.5; "
+            "if it is a logit, end the model with a sigmoid."
+        )
     count = len(expected)
     typical = statistics.median_low(cycles) if cycles else None
     if as_json:
@@ -85,30 +93,26 @@ def command(
         click.echo(f"Accuracy {correct / count:.2%}: {correct:,} of {count:,} right on {target}{speed}")
 
 
-def _open(images: Path, labels: Path | None, names: list[str], reader: Reader) -> tuple[Dataset, list[int]]:
+def _open(
+    images: Path, labels: Path | None, names: Path | None, graph: Graph, reader: Reader
+) -> tuple[Dataset, list[int]]:
+    """The samples, and the class of each."""
+    words, classes = class_names(names, graph), class_count(graph)
+    lists = [path for path in (labels, names) if path]
     if labels is None and images.is_dir():
-        return open_classes(images, reader, names)
-    dataset = open_dataset(images, reader)
-    if labels is None:
-        raise InputError(f"{images} holds no labels; pass --labels, or give one folder a class.")
-    expected = read_labels(labels)
+        pairs = labelled_files(scan(images, lists), classes, words)
+        dataset, expected = of_files([file for file, _ in pairs], reader), [label for _, label in pairs]
+    else:
+        dataset = open_dataset(images, reader, lists)
+        if labels is None:
+            raise InputError(f"{images} holds no labels; pass --labels, or give one folder a class.")
+        expected = read_labels(labels, words, dataset.files)
     if len(expected) != dataset.count:
         raise InputError(
             f"{images} has {dataset.count} samples but {labels} {len(expected)} labels; give one for each."
         )
-    return dataset, expected
-
-
-def _check_classes(expected: list[int], graph: Graph) -> None:
-    classes = max(2, graph.outputs[0].size)
-    if not gives_class(graph) and max(expected) >= classes:
+    if max(expected) >= classes:
         raise InputError(
             f"The labels go up to {max(expected)}, but the model has {classes} classes; number them from 0."
         )
-
-
-def _predicted(result: Result, image: Image) -> int:
-    """A model with a single score gives the probability of class 1."""
-    if result.outputs[0].size == 1 and not gives_class(image.graph):
-        return int(real_values(result, image).item() > 0.5)
-    return class_of(result, image.graph)
+    return dataset, expected

@@ -24,6 +24,7 @@ from litenpu.cli.options import (
 from litenpu.cli.results import (
     class_names,
     class_of,
+    class_scores,
     describe_cycles,
     gives_class,
     real_values,
@@ -33,7 +34,6 @@ from litenpu.debug import read_tensors, verify
 from litenpu.files import write_atomically
 from litenpu.formats.boards import Board
 from litenpu.image import Image
-from litenpu.inputs.fitting import squeezed
 from litenpu.inputs.reader import Reader
 from litenpu.session import Result, Session, open_session
 
@@ -65,8 +65,8 @@ def command(
 ) -> None:
     """Run MODEL (.tflite, .onnx or .lnpu) once for each INPUT.
 
-    An INPUT is a picture or a .npy, or a .npz for a model with several inputs. An array of the model's own
-    type is used as it is, and a float array is quantised.
+    An INPUT is a picture, a .npy or a raw .bin, or a .npz for a model with several inputs. An array of the
+    model's own type is used as it is, and a float array is quantised.
 
     \b
     Examples:
@@ -114,42 +114,35 @@ def _save_stacked(path: Path, runs: Sequence[Mapping[str, NDArray[Any]]]) -> Non
     write_atomically(path, file.getvalue())
 
 
-def _is_classifier(image: Image) -> bool:
-    return len(squeezed(image.outputs[0].shape)) == 1
-
-
 def _top(result: Result, image: Image) -> list[tuple[int, float]]:
-    scores = real_values(result, image).ravel().astype(float)
-    return [(int(index), float(scores[index])) for index in np.argsort(-scores, kind="stable")[:TOP_CLASSES]]
+    return sorted(enumerate(class_scores(result, image)), key=lambda pair: -pair[1])[:TOP_CLASSES]
 
 
 def _record(path: Path, result: Result, image: Image, names: Sequence[str]) -> dict[str, Any]:
-    number = class_of(result, image.graph)
+    number = class_of(result, image)
     record = {"input": str(path), "class": number, "cycles": result.cycles, "warm": result.warm}
     if number < len(names):
         record["name"] = names[number]
-    if _is_classifier(image):
+    if top := _top(result, image):
         record["top"] = [
             {"class": index, "score": score} | ({"name": names[index]} if names else {})
-            for index, score in _top(result, image)
+            for index, score in top
         ]
     return record
 
 
 def _show(path: Path, result: Result, session: Session, names: Sequence[str]) -> None:
-    image = session.image
+    image, top = session.image, _top(result, session.image)
     cycles = describe_cycles(result, session.device.board.array_mhz)
-    has_class = _is_classifier(image) or gives_class(image.graph)
-    if has_class:
-        number = class_of(result, image.graph)
+    if top or result.outputs[0].size == 1:
+        number = class_of(result, image)
         name = f" ({names[number]})" if number < len(names) else ""
         click.echo(plain(f"{path}: class {number}{name}, {cycles}"))
     else:
         click.echo(plain(f"{path}: {cycles}"))
-    if _is_classifier(image):
-        for index, score in _top(result, image):
-            click.echo(plain(f"  {score:9.4f}  {names[index] if names else f'class {index}'}"))
-    for index in range(1 if has_class else 0, len(result.outputs)):
+    for index, score in top:
+        click.echo(plain(f"  {score:9.4f}  {names[index] if names else f'class {index}'}"))
+    for index in range(1 if top or gives_class(image.graph) else 0, len(result.outputs)):
         values = real_values(result, image, index)
         span = f"{values.item():.6g}" if values.size == 1 else f"{values.min():.6g}..{values.max():.6g}"
         click.echo(f"  output_{index} {values.shape}: {span}")

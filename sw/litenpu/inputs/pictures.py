@@ -4,6 +4,8 @@ import io
 import math
 import warnings
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from PIL import Image, ImageOps
 from litenpu.errors import InputError
 from litenpu.graph import Tensor
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_FORMATS = ("PNG", "JPEG", "BMP", "DIB", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
 
 DIGIT = (28, 28)
@@ -71,6 +73,7 @@ class Pixels:
         return np.asarray(values.transpose(2, 0, 1) if frame.channels_first else values, np.float32)
 
     def convert(self, picture: Image.Image, frame: Frame) -> NDArray[np.float32]:
+        """The values for a picture of 8 bits a channel, or of floats in 0..1."""
         bands, white = _bands(picture, frame.channels)
         method = self.method(picture, frame)
         planes = [np.asarray(_resize(band.convert("F"), frame, method)) for band in bands]
@@ -81,25 +84,49 @@ class Pixels:
         return f"values {np.min(ends):.4g}..{np.max(ends):.4g}"
 
 
+@cache
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file is named like a picture that `decode` reads, or else starts like one."""
+    if Image.registered_extensions().get(path.suffix.lower()) in _formats():
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats()):
+            return True
+    except Exception as error:  # Pillow's decoders raise errors of many kinds.
+        return isinstance(error, Image.DecompressionBombError)
+
+
 def decode(data: bytes) -> Image.Image:
     """The picture in a file, turned as its EXIF data says."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture = Image.open(io.BytesIO(data), formats=_FORMATS)
+            picture = Image.open(io.BytesIO(data), formats=_formats())
             ImageOps.exif_transpose(picture, in_place=True)
     except Image.DecompressionBombError:
         raise InputError("The picture has too many pixels to read safely; scale it down first.") from None
     except Exception:  # Pillow's decoders raise errors of many kinds.
-        raise InputError("This is not a whole picture or array; give a PNG, JPEG or .npy file.") from None
+        if data.startswith(_TIFF):
+            raise InputError(
+                "This TIFF is damaged, or its type of pixel cannot be read, as with 32-bit colour and "
+                "64-bit floats; save it with 8 or 16 bits a channel, or as a .npy file."
+            ) from None
+        raise InputError(
+            "This is not a whole picture or array; give a PNG, JPEG or .npy file, or bare values as .bin."
+        ) from None
     return picture
 
 
 def _bands(picture: Image.Image, channels: int) -> tuple[list[Image.Image], int]:
     """One band for each channel, and the value of white. What is transparent becomes black."""
-    if picture.mode.startswith("I"):
-        return [picture] * min(channels, 3) + [Image.new("I", picture.size, 65535)] * (channels - 3), 65535
     if picture.mode == "F":
-        raise InputError("The picture holds floats of unknown range; save its values as a .npy file.")
+        return [picture] * min(channels, 3) + [Image.new("F", picture.size, 1)] * (channels - 3), 1
     if channels == 4:
         return list(picture.convert("RGBA").split()), 255
     if picture.has_transparency_data:

@@ -12,7 +12,8 @@ from PIL import Image
 from litenpu.errors import InputError
 from litenpu.files import MAX_DATA_BYTES, about, read_file
 from litenpu.graph import Tensor
-from litenpu.inputs.arrays import is_numpy, read_arrays
+from litenpu.inputs.arrays import is_numpy, read_arrays, read_raw, wrong_size
+from litenpu.inputs.depth import is_deep, to_unit_range
 from litenpu.inputs.fitting import fit, in_order, squeezed
 from litenpu.inputs.pictures import DIGIT, Frame, Pixels, decode
 
@@ -33,14 +34,25 @@ class Reader:
         self._said: set[str] = set()
 
     def read(self, path: Path) -> Sample:
-        """The sample in a picture, a `.npy` or a `.npz`."""
+        """The sample in a picture, a `.npy`, a `.npz` or a raw file."""
         data = read_file(path, MAX_DATA_BYTES)
         with about(path):
+            if (rows := self.raw_rows(path, data)) is not None:
+                if len(rows) > 1:
+                    raise wrong_size(data, self.tensors[0])
+                return self.convert([rows[0]])
             if is_numpy(data):
                 return self.convert(in_order(read_arrays(data), self.tensors))
             if len(self.tensors) != 1:
                 raise InputError(f"The model has {len(self.tensors)} inputs; give a .npz with all of them.")
             return [self._from_picture(decode(data), self.tensors[0])]
+
+    def raw_rows(self, path: Path, data: bytes) -> NDArray[Any] | None:
+        """The samples in `data`, if it is a raw file."""
+        rows = read_raw(path, data, self.tensors)
+        if rows is not None:
+            self._say(f"Raw files are taken as the input's own {rows.dtype.name} of shape {rows.shape[1:]}.")
+        return rows
 
     def convert(self, arrays: Sequence[NDArray[Any]], *, pad_digits: bool = False) -> Sample:
         """The sample for one array an input. uint8 arrays are pixels, unless that is the input's type."""
@@ -53,6 +65,9 @@ class Reader:
             raise InputError(
                 f"Input {tensor.name!r} has shape {tensor.shape}, which holds no picture; give a .npy file."
             )
+        if is_deep(picture):
+            picture, white = to_unit_range(picture)
+            self._say(f"Pixels of more than 8 bits are taken to span 0..{white}.")
         is_resized = picture.size != (frame.width, frame.height)
         verb = _RESIZED[self.pixels.method(picture, frame)] if is_resized else "read as"
         self._say(f"Pictures are {verb} {frame}, with {self.pixels.describe()}.")

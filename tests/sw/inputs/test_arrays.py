@@ -14,7 +14,8 @@ from litenpu import InputError
 from litenpu.files import MAX_DATA_BYTES, MAX_MODEL_BYTES
 from litenpu.graph import Tensor
 from litenpu.inputs import arrays
-from litenpu.inputs.datasets import open_dataset, read_labels
+from litenpu.inputs.datasets import open_dataset
+from litenpu.inputs.labels import read_labels
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
 from litenpu.models import read_model
@@ -62,16 +63,33 @@ def test_one_sample(array, tmp_path):
     np.testing.assert_array_equal(found, VALUES)
 
 
+@pytest.mark.parametrize("start", [b"", b"PK\3\4", b"\0\0\x08\1", b"BM"], ids=repr)
+def test_raw_values(start, tmp_path):
+    data = start + VALUES.tobytes()[len(start) :]
+    (tmp_path / "x.bin").write_bytes(data)
+    assert READER.read(tmp_path / "x.bin")[0].tobytes() == data
+    (tmp_path / "many.BIN").write_bytes(data * 3)
+    assert [sample[0].tobytes() for sample in open_dataset(tmp_path / "many.BIN", READER)] == [data] * 3
+
+
+@pytest.mark.parametrize("size", [0, 47, 96])
+def test_raw_values_of_another_size(size, tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes(size))
+    with pytest.raises(InputError, match=f"has {size} bytes, but input 'x' takes 48, as int16"):
+        READER.read(tmp_path / "x.bin")
+
+
 def test_another_layout_is_not_guessed(tmp_path):
     np.save(tmp_path / "x.npy", VALUES.transpose(0, 3, 1, 2))
     with pytest.raises(InputError, match=r"x.npy: .*\(1, 4, 2, 3\).*\(1, 2, 3, 4\)"):
         READER.read(tmp_path / "x.npy")
 
 
+@pytest.mark.parametrize("name", ["data", "data.bin"])
 @pytest.mark.parametrize("kind", FILES)
-def test_many_samples(kind, tmp_path):
-    (tmp_path / "data").write_bytes(FILES[kind])
-    np.testing.assert_array_equal(list(open_dataset(tmp_path / "data", READER)), [[VALUES], [-VALUES]])
+def test_many_samples(kind, name, tmp_path):
+    (tmp_path / name).write_bytes(FILES[kind])
+    np.testing.assert_array_equal(list(open_dataset(tmp_path / name, READER)), [[VALUES], [-VALUES]])
 
 
 @pytest.mark.parametrize(

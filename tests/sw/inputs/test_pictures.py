@@ -1,5 +1,7 @@
 """Pictures as cameras and editors save them give the values of a clean one."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -40,6 +42,37 @@ def test_every_mode(read, saved, channels):
     np.testing.assert_allclose(read(picture, (1, 6, 8, channels)), expected, atol=1e-6)
     smaller = (1, 4, 5, channels)
     np.testing.assert_allclose(read(picture, smaller), read(Image.fromarray(GREY), smaller), atol=1e-6)
+
+
+def read_tiff(path, values):
+    Image.fromarray(values).save(path, "TIFF")
+    if values.dtype == np.uint32:  # Pillow writes every 32-bit integer as signed.
+        signed, unsigned = (struct.pack("<HHII", 339, 3, 1, form) for form in (2, 1))
+        path.write_bytes(path.read_bytes().replace(signed, unsigned))
+    return Reader([Tensor("x", (1, 6, 8), np.dtype("float32"))], Pixels()).read(path)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"),
+    [
+        *(("float32", white) for white in (1, 255, 65535)),
+        *(("int32", white) for white in (255, 65535, 2**31 - 1)),
+        ("uint32", 2**32 - 1),
+        (">u2", 65535),
+    ],
+)
+def test_deep_tiffs(tmp_path, dtype, white):
+    found = read_tiff(tmp_path / "x.tif", (GREY * (white / 255) + (dtype != "float32") / 2).astype(dtype))
+    np.testing.assert_allclose(found, GREY / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("float32", 1.2), ("float32", -0.5), ("float32", np.nan), ("int32", 4095), ("int32", -1)],
+)
+def test_a_tiff_whose_white_is_unclear(tmp_path, dtype, value):
+    with pytest.raises(InputError, match="does not tell what is white"):
+        read_tiff(tmp_path / "x.tif", np.full((6, 8), value, dtype))
 
 
 @pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.jpg", "RGB"), ("a.jpg", "CMYK")])
