@@ -128,7 +128,8 @@ class _Walk:
             operands = tuple(self._operand(name) if name else None for name in proto.input)
             attributes = self.file.attributes(proto)
         scales = self.weight_scales.get(proto.input[1]) if len(operands) > 1 else None
-        node = Node(proto.op_type, self.file.opset, operands, tuple(proto.output), attributes, scales)
+        outputs = tuple(map(str, proto.output))
+        node = Node(proto.op_type, self.file.opset, operands, outputs, attributes, scales)
         is_constant = not any(isinstance(operand, Value) for operand in operands)
         try:
             results = fold(node, proto) if is_constant else convert(node, self.builder)
