@@ -42,7 +42,7 @@ _WORDS = {
     "approximate": ("none", "tanh"),
     "direction": ("LEFT", "RIGHT"),
     "mode": ("constant", "reflect", "edge", "wrap"),
-    "reduction": ("none", "add", "mul", "max", "min", "mean"),
+    "reduction": ("none", "add", "mul", "max", "min"),
     "round_mode": ("up", "down", "nearest"),
 }
 """`onnx.reference` reads every attribute of the specification, but lets unknown words pass."""
