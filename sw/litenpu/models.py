@@ -20,7 +20,7 @@ from litenpu.importers import read_tflite
 from litenpu.inputs.datasets import of_rows, open_dataset
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
-from litenpu.quantiser import LayerError, calibrate
+from litenpu.quantiser import LayerError, calibrate, check_operators
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,17 @@ def prepare_model(
     source = read_model(path)
     if not needs_calibration(source.graph):
         if samples is not None or bits != 8:
-            log.warning("%s is quantised already, so --calibrate and --bits have no effect.", path)
+            log.warning(
+                "%s is quantised already, wholly or in part, so --calibrate and --bits have no effect.", path
+            )
         return source
     if samples is None:
+        with about(path):
+            check_operators(source.graph, bits)
+        is_qdq = any(operator.kind == "QUANTIZE" for operator in source.graph.operators)
+        cause = "does not state every range that is needed" if is_qdq else "is a float model"
         raise InputError(
-            f"{path} is a float model; pass --calibrate (in Python, calibrate=) with a .npy of "
+            f"{path} {cause}; pass --calibrate (in Python, calibrate=) with a .npy of "
             "typical inputs or a folder of pictures, so that it can be quantised."
         )
     reader = Reader(source.graph.inputs, pixels or Pixels())

@@ -11,9 +11,10 @@ from litenpu.cli.demo import DIGITS
 from litenpu.models import prepare_model, read_model
 from litenpu.quantiser.report import real, simulate
 from tests.kit.compare import run_graph
+from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.random_graphs import LAYERS, random_layer
-from tests.sw.cli.kit import FLOAT_LENET, digits, save
+from tests.sw.cli.kit import FLOAT_LENET, digits, save, save_model
 from tests.sw.onnx.kit import Net, assert_close, assert_like_runtime, kinds, random_samples, runtime
 
 
@@ -89,3 +90,29 @@ def test_concatenated_layers_share_a_range(tmp_path):
     path = net.save(net.Concat(net.MaxPool(small, kernel_shape=[1, 1]), large, axis=1), tmp_path / "net.onnx")
     graph = prepare_model(path, random_samples(read_model(path).graph)).graph
     assert kinds(graph).count("QUANTIZE") == 1
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("TANH", "no float operators left"), ("ELU", "not have this")])
+@pytest.mark.parametrize("command", ["run", "run --calibrate", "check", "check --calibrate"])
+def test_a_partly_float_model_is_not_told_to_calibrate(command, kind, cause, cli, tmp_path):
+    g = GraphBuilder()
+    floats = g.operator("DEQUANTIZE", (g.input(1, 8),), g.tensor((1, 8), dtype="float32"))
+    result = g.quantize(g.operator(kind, (floats,), g.tensor((1, 8), dtype="float32")))
+    model = save_model(tmp_path / "net.tflite", g.graph(result))
+    sample = save(tmp_path / "x.npy", np.zeros((1, 8), np.int8))
+    name, *flag = command.split()
+    arguments = [sample, "--target", "emulator"] if name == "run" else []
+    outcome = cli(name, model, *arguments, *flag, *[sample for _ in flag])
+    assert outcome.status == 2
+    assert re.search(f"{kind}.*{cause}", outcome.out + outcome.err)
+    assert "pass --calibrate" not in outcome.out + outcome.err
+
+
+def test_a_float_model_that_cannot_run_is_not_told_to_calibrate(cli, tmp_path):
+    g = GraphBuilder(dtype="float32")
+    model = save_model(
+        tmp_path / "net.tflite", g.graph(g.operator("ELU", (g.input(1, 8),), g.tensor((1, 8))))
+    )
+    outcome = cli("compile", model, "-o", tmp_path / "net.lnpu")
+    assert "ELU" in outcome.err
+    assert "--calibrate" not in outcome.err

@@ -1,68 +1,111 @@
-"""Quantises a float graph whose model gave the quantisation of its tensors, as QDQ models do."""
+"""Quantises a float graph that states its own quantisation, as QDQ models do.
 
-import functools
+A QUANTIZE whose float output has a quantisation rounds and saturates to it. Every other range is a bound that
+follows from those.
+"""
+
 import itertools
-from collections.abc import Mapping
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from litenpu.compiler.passes.structure import prune, readers
-from litenpu.graph import Graph, Operator, Quantisation, Tensor
-from litenpu.quantiser.floats import Array, compute
-from litenpu.quantiser.folding import as_affine, fold
-from litenpu.quantiser.integers import Range, to_integers
-from litenpu.quantiser.kinds import JOINING, KEEPING, WEIGHTED
+from litenpu.compiler.passes.structure import prune
+from litenpu.graph import Graph, Operator, Tensor
+from litenpu.quantiser.floats import compute
+from litenpu.quantiser.folding import fold
+from litenpu.quantiser.integers import to_integers
+from litenpu.quantiser.kinds import CLAMPS, JOINING, KEEPING, has_int16, variables
+from litenpu.quantiser.needs import plan
+from litenpu.quantiser.ranges import UNBOUNDED, Range, Ranges
 
-_TRANSPARENT = ("RESHAPE", "TRANSPOSE", "PAD", "MAX_POOL_2D", "RELU", "RELU6")
-"""Rounding and clamping before these operators is the same as after them."""
+_ARITHMETIC = ("ADD", "SUB", "MUL")
+_CURVES = ("NEG", "LEAKY_RELU", "PRELU", "TANH", "LOGISTIC", "HARD_SWISH")
+_SUMS = ("AVERAGE_POOL_2D", "MEAN", "SUM")
+_HARD_SWISH_DIP = -1.5
+_MOST_WIDE_CLASSES = 512
+"""The 16-bit softmax gives every class at least 1/32768, and with more classes that adds up."""
 
 
-def quantise_annotated(graph: Graph, given: Mapping[Tensor, Quantisation]) -> Graph:
-    """The integer graph. If an input or a weighted sum has no given range, the graph stays float."""
-    ranges = {tensor: _span(quantisation) for tensor, quantisation in given.items()}
+def quantise_annotated(graph: Graph) -> Graph:
+    """The integer graph. If the model leaves open a range that is needed, the graph stays float."""
     graph = prune(graph)
-    _carry_back(graph, ranges)
-    needed = [*graph.inputs, *(operator.output for operator in graph.operators if operator.kind in WEIGHTED)]
-    if not all(tensor in ranges for tensor in needed):
-        return graph
+    values = dict.fromkeys(graph.inputs, UNBOUNDED)
     for operator in graph.operators:
-        if operator.output not in ranges:
-            ranges[operator.output] = _implied(operator, ranges)
-    return to_integers(fold(graph, given), ranges, 8)[0]
+        values.update(dict.fromkeys(operator.outputs, _bound(operator, values)))
+    _widen_tails(graph, values)
+    planned, ranges = plan(fold(graph), values, 8)
+    if not all(math.isfinite(each.span) for each in ranges.values()):
+        return graph
+    for operator in planned.operators:
+        if operator.kind == "QUANTIZE" and operator.input(0) in graph.inputs:
+            source, result = ranges[operator.input(0)], ranges[operator.output]
+            if source.wide and source.quantisation(16).scale > result.quantisation(8).scale:
+                return graph
+    return to_integers(planned, ranges, 8)[0]
 
 
-def _carry_back(graph: Graph, ranges: dict[Tensor, Range]) -> None:
-    """Give a tensor the range that matters to its only reader, such as an input that is first normalised."""
-    uses = readers(graph)
+def _bound(operator: Operator, values: Ranges) -> Range:
+    """A range that the result cannot leave. It is wide unless it is as tight as the stated ranges."""
+    kind, sources = operator.kind, [values[tensor] for tensor in variables(operator)]
+    if kind == "QUANTIZE" and operator.output.quantisation:
+        return Range.stated(operator.output.quantisation)
+    if operator.output.dtype.kind != "f":
+        return Range()
+    is_loose = any(source.wide for source in sources)
+    loosens = kind == "SUM" or (kind == "MUL" and all(each and each.data is None for each in operator.inputs))
+    # Even 16 bits would not make up for that.
+    if not all(math.isfinite(each.span) for each in sources) or (
+        is_loose and (loosens or not has_int16(operator))
+    ):
+        return UNBOUNDED
+    if kind == "SOFTMAX":
+        return Range(0, 1, wide=operator.output.shape[-1] <= _MOST_WIDE_CLASSES)
+    if kind == "LOG_SOFTMAX":
+        return Range(-sources[0].span - math.log(operator.output.shape[-1]), 0, wide=True)
+    if kind not in (*KEEPING, *JOINING, *CLAMPS, *_ARITHMETIC, *_CURVES, *_SUMS):
+        return UNBOUNDED
+    bound = _extremes(operator, values)
+    maps = [tensor for tensor in operator.inputs if tensor and tensor.dtype.kind == "f"]
+    mixes = loosens or kind in _SUMS or sum(tensor.data is None or tensor.size > 1 for tensor in maps) > 1
+    shifts = kind in ("ADD", "SUB") and bound.span > 2 * sources[0].span
+    return replace(bound, wide=is_loose or mixes or shifts)
+
+
+def _widen_tails(graph: Graph, values: dict[Tensor, Range]) -> None:
+    """The model does not round what follows its last QUANTIZE, so that gets 16 bits unless it only moves."""
+    tail, reached = [], set(graph.outputs)
     for operator in reversed(graph.operators):
-        known, affine = ranges.get(operator.output), as_affine(operator)
-        if known and operator.kind in _TRANSPARENT and uses[operator.input(0)] == 1:
-            ranges.setdefault(operator.input(0), known)
-        elif known and affine and uses[affine[0]] == 1 and affine[1].all():
-            source, factors, offsets = affine
-            ranges.setdefault(source, Range.of((np.array([[known.low], [known.high]]) - offsets) / factors))
+        if operator.output in reached and operator.kind != "QUANTIZE" and has_int16(operator):
+            tail.append(operator)
+            reached.update(variables(operator))
+    for operator in reversed(tail):
+        moves = operator.kind in KEEPING and not any(values[tensor].wide for tensor in variables(operator))
+        if not moves and operator.kind not in ("SOFTMAX", "ARG_MAX") and variables(operator):
+            values[operator.output] = replace(values[operator.output], wide=True)
 
 
-def _span(quantisation: Quantisation) -> Range:
-    low, high = ((end - quantisation.zero_point) * quantisation.scale for end in (-128, 127))
-    return Range(low, high, quantisation)
+def _extremes(operator: Operator, values: Ranges) -> Range:
+    """For an operator that is monotonic in each operand on both sides of 0, but for hard-swish's dip."""
 
-
-def _implied(operator: Operator, ranges: Mapping[Tensor, Range]) -> Range:
-    """The range that an operator without weights can give, from its inputs' ends and a sweep between them."""
-
-    def trials(tensor: Tensor) -> list[Array]:
+    def turns(tensor: Tensor) -> list[float]:
         if tensor.data is not None:
-            return [tensor.data]
-        low, high = ranges[tensor].low, ranges[tensor].high
-        fills = (np.full(tensor.size, low), np.full(tensor.size, high), np.linspace(low, high, tensor.size))
-        return [fill.reshape(tensor.shape) for fill in fills]
+            return [0]
+        low, high = values[tensor].low, values[tensor].high
+        return [low, high, max(low, _HARD_SWISH_DIP) if operator.kind == "HARD_SWISH" else 0]
 
-    choices = [trials(tensor) for tensor in operator.inputs if tensor]
-    if operator.kind in JOINING | KEEPING:
-        arrays = itertools.chain.from_iterable(choices if operator.kind in JOINING else choices[:1])
+    tensors = [tensor for tensor in operator.inputs if tensor]
+    choices = [turns(tensor) for tensor in tensors]
+    if operator.kind in JOINING:
+        corners = [tuple(each[end % len(each)] for each in choices) for end in (0, 1)]
     else:
-        arrays = itertools.chain.from_iterable(
-            compute(operator, each) for each in itertools.product(*choices)
-        )
-    return functools.reduce(Range.__or__, map(Range.of, arrays))
+        corners = list(itertools.product(*choices))
+    bound = Range()
+    for corner in corners:
+        operands = [
+            np.full(tensor.shape, fill, np.float32) if tensor.data is None else tensor.data
+            for tensor, fill in zip(tensors, corner, strict=True)
+        ]
+        for result in compute(operator, operands):
+            bound |= Range.of(result)
+    return bound

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from litenpu.compiler.lowering import check
+from litenpu.compiler.lowering import check, refuse_first
 from litenpu.compiler.passes import simplify
 from litenpu.compiler.rules import Refusal, well_formed
 from litenpu.errors import InputError
@@ -16,8 +16,9 @@ from litenpu.graph import Graph, Tensor
 from litenpu.inputs.datasets import Dataset
 from litenpu.quantiser.floats import Array, evaluate
 from litenpu.quantiser.folding import fold
-from litenpu.quantiser.integers import Range, to_integers
-from litenpu.quantiser.kinds import JOINING, KEEPING
+from litenpu.quantiser.integers import to_integers
+from litenpu.quantiser.needs import plan
+from litenpu.quantiser.ranges import Range
 from litenpu.quantiser.report import LayerError, measure_errors
 
 log = logging.getLogger(__name__)
@@ -30,16 +31,18 @@ PROGRESS_SECONDS = 5
 
 def calibrate(graph: Graph, samples: Dataset, bits: int) -> tuple[Graph, tuple[LayerError, ...]]:
     """The graph with int8 weights and activations of `bits` bits, and each layer's error."""
-    for verdict in check(sketch(graph, bits)):
-        if verdict.place is None:
-            raise InputError(verdict.message)
+    check_operators(graph, bits)
     with _from_a_file():
         graph = fold(simplify(graph, fuse=False))
-        ranges = _observe(graph, samples)
-        _share_with_joins(graph, ranges)
+        graph, ranges = plan(graph, _observe(graph, samples), bits)
         integers, origins = to_integers(graph, ranges, bits)
-        measured = map(samples.sample, _spread(samples.count, MEASURED_SAMPLES))
+        measured = [samples.sample(index) for index in _spread(samples.count, MEASURED_SAMPLES)]
         return integers, measure_errors(graph, integers, origins, measured)
+
+
+def check_operators(graph: Graph, bits: int) -> None:
+    """Refuse a float graph that no samples could make run."""
+    refuse_first(check(sketch(graph, bits)))
 
 
 def sketch(graph: Graph, bits: int) -> Graph:
@@ -99,14 +102,3 @@ def _warn(count: int, blank: Sequence[str]) -> None:
         )
     elif count < FEWEST_SAMPLES:
         log.warning("Calibration had only %d samples, so other inputs may saturate; use about 100.", count)
-
-
-def _share_with_joins(graph: Graph, ranges: dict[Tensor, Range]) -> None:
-    """Give what is concatenated the range of the whole, so that it need not be requantised."""
-    widened = set()
-    for operator in reversed(graph.operators):
-        if operator.kind in JOINING or (operator.kind in KEEPING and operator.output in widened):
-            for tensor in operator.inputs:
-                if tensor and tensor in ranges:
-                    ranges[tensor] |= ranges[operator.output]
-                    widened.add(tensor)

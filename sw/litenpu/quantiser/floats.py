@@ -120,6 +120,20 @@ def _mirror_pad(operator: Operator, values: Array, amounts: Array) -> Any:
     return np.pad(values, amounts, "symmetric" if operator.options.get("mode") == "SYMMETRIC" else "reflect")
 
 
+def _pad(_: Operator, values: Array, sides: Array, fill: Array | None = None) -> Any:
+    """Converters pad a max pool with minus infinity, which is no overflow."""
+    return np.pad(values, sides, constant_values=0 if fill is None else np.nan_to_num(fill, nan=np.nan))
+
+
+def _round(operator: Operator, values: Array) -> Any:
+    """A QUANTIZE to floats is a QDQ model's. The rounding of one to integers is left to the caller."""
+    output = operator.output
+    if output.dtype.kind != "f" or output.quantisation is None:
+        return values
+    scale, zero_point = np.float32(output.scale), output.zero_point
+    return np.rint(values / scale).clip(-128 - zero_point, 127 - zero_point) * scale
+
+
 def _plain(function: Function) -> Function:
     return lambda _, *operands: function(*operands)
 
@@ -158,10 +172,11 @@ _FUNCTIONS: dict[str, Function] = {
     "SOFTMAX": lambda op, x: np.exp(_log_softmax(x * op.options.get("beta", 1.0))),
     "LOG_SOFTMAX": _plain(_log_softmax),
     "ARG_MAX": lambda _, x, axis: x.argmax(axis.item()),
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE"), lambda _, x, *__: x),
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "DEQUANTIZE"), lambda _, x, *__: x),
+    "QUANTIZE": _round,
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), lambda op, x, *_: x[np.ix_(*geometry.slice_ranges(op))]),
     **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _shuffle_blocks),
-    **dict.fromkeys(("PAD", "PADV2"), lambda _, x, sides, fill=0: np.pad(x, sides, constant_values=fill)),
+    **dict.fromkeys(("PAD", "PADV2"), _pad),
     "MIRROR_PAD": _mirror_pad,
     "TRANSPOSE": _plain(np.transpose),
     "TILE": _plain(np.tile),

@@ -1,6 +1,5 @@
 """Merges float operators before they are quantised, so that fewer results are rounded."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -9,24 +8,23 @@ from litenpu.compiler.lowering.scales import activation_of
 from litenpu.compiler.passes.structure import Producers, prune, readers, rewrite
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.quantiser.floats import Array
-from litenpu.quantiser.kinds import WEIGHTED, bias_position
+from litenpu.quantiser.kinds import CLAMPS, WEIGHTED, bias_position
 
-_CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 _CLAMPING = (*WEIGHTED, "ADD", "SUB", "MUL")
 _PER_CHANNEL = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
 
 
-def fold(graph: Graph, keep: Collection[Tensor] = ()) -> Graph:
-    """Fold scales and offsets into weights, and clamps into their producers. Tensors in `keep` stay."""
+def fold(graph: Graph) -> Graph:
+    """Fold scales and offsets into weights, and clamps into their producers."""
     uses = readers(graph)
 
     def merge(operator: Operator, producers: Producers) -> list[Operator] | None:
-        affine = as_affine(operator)
-        if affine is None and operator.kind not in _CLAMPS:
+        affine = _as_affine(operator)
+        if affine is None and operator.kind not in CLAMPS:
             return None
         source = affine[0] if affine else operator.input(0)
         producer = producers.get(source)
-        if producer and uses[source] == 1 and source not in keep and activation_of(producer) == "NONE":
+        if producer and uses[source] == 1 and activation_of(producer) == "NONE":
             if affine and _has_constant_weights(producer):
                 return [_scaled(producer, operator, *affine[1:])]
             if not affine and producer.kind in _CLAMPING:
@@ -38,7 +36,7 @@ def fold(graph: Graph, keep: Collection[Tensor] = ()) -> Graph:
     return prune(rewrite(prune(graph), merge))
 
 
-def as_affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
+def _as_affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
     """x, a and b, if the operator is a * x + b with one constant a and b for each channel."""
     if operator.kind not in ("ADD", "SUB", "MUL"):
         return None

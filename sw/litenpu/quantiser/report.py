@@ -1,48 +1,83 @@
 """Measures what quantisation costs each layer, by computing the integer graph's real values."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from litenpu.compiler.lowering.scales import quantise
+from litenpu.compiler.passes.structure import readers
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.quantiser.floats import Array, compute, evaluate
-from litenpu.quantiser.kinds import KEEPING
+from litenpu.quantiser.kinds import REARRANGING
+from litenpu.quantiser.ranges import Range
 
 
 @dataclass(frozen=True)
 class LayerError:
-    """Root mean square errors, as shares of the float result's root mean square."""
+    """Root mean square differences from the float model, as shares of its result's root mean square."""
 
     name: str
     kind: str
     own: float
-    """From this layer's weights and rounding alone."""
+    """From this layer's weights, and the rounding and saturation of its operands and its result."""
     total: float
     """With the errors of the layers before it."""
 
 
 def measure_errors(
-    floats: Graph, integers: Graph, origins: Mapping[Tensor, Tensor], samples: Iterable[Sequence[Array]]
+    floats: Graph, integers: Graph, origins: Mapping[Tensor, Tensor], samples: Sequence[Sequence[Array]]
 ) -> tuple[LayerError, ...]:
-    """`origins` gives the tensor of `floats` that each tensor of `integers` stands for."""
-    squares: dict[Operator, Array] = defaultdict(lambda: np.zeros(3))
-    for sample in samples:
+    """`origins` gives the tensor of `floats` that each tensor of `integers` stands for.
+
+    A result that saturates because its readers need only a part of it makes one layer with those readers.
+    """
+
+    def true_values(sample: Sequence[Array]) -> dict[Tensor, Array]:
         exact = evaluate(floats, sample)
-        exact |= {twin: exact[origin] for twin, origin in origins.items() if origin in exact}
-        rounded = dict(zip(integers.inputs, sample, strict=True))
+        return {twin: exact[origin] for twin, origin in origins.items() if origin in exact}
+
+    partial = {
+        twin
+        for sample in samples
+        for twin, values in true_values(sample).items()
+        if not Range.of(values).fits(twin)
+    } - {operator.input(0) for operator in integers.operators if operator.kind == "DEQUANTIZE"}
+    layers = _layers(integers, origins, partial)
+    squares: dict[Tensor, Array] = defaultdict(lambda: np.zeros(3))
+    for sample in samples:
+        exact = true_values(sample)
+        inputs = dict(zip(integers.inputs, sample, strict=True))
+        so_far, afresh = dict(inputs), dict(inputs)
         for operator in integers.operators:
-            rounded.update(zip(operator.outputs, simulate(operator, rounded), strict=True))
-            if operator.kind not in KEEPING and operator.output in origins:
-                reference = exact[operator.output].astype(np.float64)
-                own, total = simulate(operator, exact)[0] - reference, rounded[operator.output] - reference
-                squares[operator] += [np.square(each).sum() for each in (reference, own, total)]
+            results = zip(simulate(operator, afresh), simulate(operator, so_far), strict=True)
+            for tensor, (own, total) in zip(operator.outputs, results, strict=True):
+                afresh[tensor], so_far[tensor] = own, total
+                if tensor in layers:
+                    reference = exact[tensor].astype(np.float64)
+                    afresh[tensor] = real(tensor, quantise(reference, tensor))
+                    terms = reference, own - reference, total - reference
+                    squares[tensor] += [np.square(each).sum() for each in terms]
     return tuple(
-        LayerError(origins[operator.output].name, operator.kind, *np.sqrt(sums[1:] / (sums[0] or 1)).tolist())
-        for operator, sums in squares.items()
+        LayerError(origins[tensor].name, layers[tensor], *np.sqrt(sums[1:] / (sums[0] or 1)).tolist())
+        for tensor, sums in squares.items()
     )
+
+
+def _layers(integers: Graph, origins: Mapping[Tensor, Tensor], partial: Set[Tensor]) -> dict[Tensor, str]:
+    """The tensors that end a layer, each with the kinds of its operators."""
+    uses, layers = readers(integers), {}
+    pending: dict[Tensor | None, list[str]] = {}
+    for operator in integers.operators:
+        kinds = [kind for tensor in operator.inputs for kind in pending.get(tensor, [])]
+        kinds += [] if operator.kind in REARRANGING else [operator.kind]
+        for tensor in operator.outputs:
+            if tensor in partial:
+                pending[tensor] = list(dict.fromkeys(kinds))
+            elif kinds and uses[tensor] and tensor in origins:
+                layers[tensor] = "+".join(dict.fromkeys(kinds))
+    return layers
 
 
 def simulate(operator: Operator, values: Mapping[Tensor, Array]) -> list[Array]:

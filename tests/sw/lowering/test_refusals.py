@@ -34,9 +34,9 @@ def float16_model(g):
     return float_dense(g, g.operator("DEQUANTIZE", (halves,), g.tensor((4, 8), dtype="float32")))
 
 
-def float_island(g):
+def float_output_that_is_read(g):
     real = g.operator("DEQUANTIZE", (g.input(1, 8),), g.tensor((1, 8), dtype="float32"))
-    return g.quantize(g.operator("TANH", (real,), g.tensor((1, 8), dtype="float32")))
+    return g.quantize(real)
 
 
 def clamped_shape_arithmetic(g):
@@ -59,7 +59,7 @@ CASES = {
     "dynamic-range models": lambda g: float_dense(g, g.constant(4, 8)),
     "float16 models": float16_model,
     "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),
-    "an output that nothing reads": float_island,
+    "an output that nothing reads": float_output_that_is_read,
     "TANH.*runs on int8, not int16": lambda g: g.unary("TANH", g.input(1, 4, dtype="int16")),
     "which for int16 is 0": lambda g: g.max_pool(g.input(1, 2, 2, 1, dtype="int16", zero_point=5), 2),
     "one positive scale": lambda g: g.max_pool(g.input(1, 2, 2, 1, scale=0), 2),
@@ -112,7 +112,7 @@ def test_refusal(message):
     graph = read_tflite(write_tflite(g.graph(CASES[message](g))))
     with pytest.raises(InputError, match=message) as refusal:
         lower(graph)
-    assert str(refusal.value) == next(verdict for verdict in check(graph) if verdict.place is None).message
+    assert str(refusal.value) in [verdict.message for verdict in check(graph) if verdict.place is None]
     assert not needs_calibration(graph)
 
 

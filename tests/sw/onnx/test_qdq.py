@@ -1,12 +1,14 @@
-"""Models that ONNX Runtime's quantiser has written, against ONNX Runtime."""
+"""QDQ models, from ONNX Runtime's quantiser and by hand, against ONNX Runtime."""
 
 import numpy as np
 import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 import litenpu
+from litenpu.compiler.lowering import needs_calibration
 from litenpu.models import read_model
 from tests.sw.onnx.kit import Net, assert_close, kinds, random_samples, runtime
+from tests.sw.onnx.random_nets import SELECTING, SHAPE, exact_conv, expected, pixels, random_net, rounded, run
 from tests.sw.onnx.test_exporters import EXPORTED
 
 STYLES = {
@@ -67,10 +69,110 @@ def test_a_second_range_for_one_tensor_clamps_it(tmp_path):
     np.testing.assert_allclose(found[0], [0, 0, 0, 0.1, 0.2, 0.5, 0.51, 0.51], atol=1e-6)
 
 
-def test_a_partly_quantised_model_stays_float(tmp_path):
-    net = Net((1, 8))
-    rounded = net.DequantizeLinear(net.QuantizeLinear("x0", 0.01, np.int8(0)), 0.01, np.int8(0))
-    path = net.save(net.MatMul(rounded, net.normal(8, 2)), tmp_path / "net.onnx")
-    assert kinds(read_model(path).graph) == ["FULLY_CONNECTED"]
-    with litenpu.connect("emulator") as npu, pytest.raises(litenpu.InputError, match="--calibrate"):
-        npu.load(path)
+SAMPLES = pixels()
+
+
+def entered(net):
+    return rounded(net, "x0", 1 / 255, -128)
+
+
+def sums(net):
+    """The float result of a convolution, within 60 of 0."""
+    return exact_conv(net, entered(net))
+
+
+def stated(net):
+    return rounded(net, sums(net), 0.4)
+
+
+def fan_out(net, source, *scales):
+    return [rounded(net, source, scale) for scale in scales]
+
+
+def behind_views(net, source, coarse):
+    return [rounded(net, net.Flatten(source), 0.004), rounded(net, net.Transpose(source), coarse)]
+
+
+STATED = {
+    "fine then coarse": lambda n: fan_out(n, sums(n), 0.004, 0.4),
+    "coarse then fine": lambda n: fan_out(n, sums(n), 0.4, 0.004, 0.4),
+    "behind views": lambda n: behind_views(n, sums(n), 0.4),
+    "behind a pool": lambda n: fan_out(n, n.MaxPool(sums(n), kernel_shape=[2, 2]), 0.004, 0.4),
+    "on the input": lambda n: fan_out(n, "x0", 0.0003, 0.01),
+    "on the input, behind views": lambda n: behind_views(n, "x0", 0.02),
+    "on an input that is scaled": lambda n: rounded(
+        n, n.Mul("x0", np.reshape([1.0, 50, 1, 9], (4, 1, 1))), 0.01
+    ),
+    "before and after rounding": lambda n: [x := entered(n), rounded(n, x, 0.002, 9, np.uint8), n.Relu(x)],
+    "read unrounded too": lambda n: [x := n.Neg(stated(n)), rounded(n, x, 0.004)],
+    "a chain": lambda n: rounded(n, rounded(n, rounded(n, sums(n), 0.01, -128), 0.0231, 100), 0.003),
+    "a fine average": lambda n: rounded(n, n.AveragePool(stated(n), kernel_shape=[6, 6]), 0.04),
+    "a fine sigmoid": lambda n: rounded(n, n.Sigmoid(stated(n)), 1e-4, -128),
+    "a fine softmax": lambda n: rounded(n, n.Softmax(n.Flatten(entered(n))), 1e-4, -128),
+    "a class": lambda n: n.ArgMax(entered(n), axis=2),
+    "log-softmax": lambda n: n.LogSoftmax(stated(n), axis=1),
+    "flat softmax": lambda n: n.Softmax(n.Flatten(entered(n))),
+    "a sum": lambda n: n.ReduceSum(n.Sub(entered(n), 0.5)),
+    "a mean": lambda n: n.ReduceMean(n.Sub(entered(n), 0.5), [2, 3]),
+    "a product": lambda n: n.Mul(rounded(n, sums(n), 2.0), rounded(n, sums(n), 2.0)),
+    "a narrow clip": lambda n: n.Clip(stated(n), -0.5, 0.7),
+    "a clip outside": lambda n: n.Clip(entered(n), 2.8, 4.8),
+    "hard-swish's dip": lambda n: n.HardSwish(rounded(n, sums(n), 0.1, 127)),
+    "a part of a join": lambda n: n.Slice(n.Concat(entered(n), stated(n), axis=1), [0], [4], [1]),
+}
+
+
+@pytest.mark.parametrize("case", STATED)
+def test_ranges_that_are_stated_or_follow(case, tmp_path):
+    net = Net(SHAPE)
+    path = net.save(STATED[case](net), tmp_path / "net.onnx")
+    assert_close(run(path, SAMPLES), expected(path, SAMPLES), 0.03)
+
+
+OPEN = {
+    "a convolution": sums,
+    "a convolution that a range clamps": lambda n: exact_conv(n, rounded(n, sums(n), 0.1, -128)),
+    "a convolution that is also an output": lambda n: [x := sums(n), rounded(n, x, 0.004)],
+    "an input that is also read unrounded": lambda n: [rounded(n, "x0", 0.001), n.Neg("x0")],
+    "an input with ranges far apart": lambda n: [rounded(n, "x0", 0.001), n.Min(rounded(n, "x0", 9.0), 1.0)],
+    "a curve of a sum": lambda n: n.HardSwish(n.ReduceSum(entered(n), [2, 3])),
+}
+
+
+@pytest.mark.parametrize("case", OPEN)
+def test_an_open_range_needs_calibration_which_keeps_the_others(case, tmp_path):
+    net = Net(SHAPE)
+    path = net.save(OPEN[case](net), tmp_path / "net.onnx")
+    with pytest.raises(litenpu.InputError, match=r"does not state every range.*pass --calibrate"):
+        run(path, SAMPLES)
+    for bits in (8, 16):
+        assert_close(run(path, SAMPLES, calibrate=SAMPLES, bits=bits), expected(path, SAMPLES), 0.03)
+
+
+def test_equal_ranges_cost_nothing(tmp_path):
+    net = Net(SHAPE)
+    path = net.save(fan_out(net, net.Relu(sums(net)), 0.4, 0.4), tmp_path / "net.onnx")
+    found = kinds(read_model(path).graph)
+    assert (found.count("CONV_2D"), found.count("QUANTIZE")) == (1, 1)
+
+
+@pytest.mark.parametrize("parameters", [(0.2, np.int8(3)), (0.1, np.int8(4)), (0.1,)])
+def test_another_scale_or_zero_point_on_the_way_back_is_refused(parameters, tmp_path):
+    net = Net(SHAPE)
+    floats = net.DequantizeLinear(net.QuantizeLinear("x0", 0.1, np.int8(3)), *parameters)
+    with pytest.raises(litenpu.InputError, match="does not undo a QuantizeLinear"):
+        read_model(net.save(floats, tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.full) for n in range(12, 100))]
+)
+def test_random_ranges_are_kept_to_a_step_each(seed, tmp_path):
+    net, slacks = random_net(seed, SELECTING, qdq=True)
+    path = net.save(list(slacks), tmp_path / "net.onnx")
+    samples = SAMPLES if needs_calibration(read_model(path).graph) else None
+    pairs = zip(run(path, SAMPLES, calibrate=samples), expected(path, SAMPLES), strict=True)
+    for (found, true), slack in zip(pairs, slacks.values(), strict=True):
+        np.testing.assert_allclose(
+            found, true, rtol=0, atol=1.001 * slack + 0.03 * np.ptp(np.append(true, 0))
+        )

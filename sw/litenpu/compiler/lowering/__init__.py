@@ -1,5 +1,6 @@
 """From a graph to a `Network` whose results equal TFLite Micro's. `operators` has the lowerings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from litenpu.compiler.layers import Binding, Buffer, Network
@@ -14,7 +15,7 @@ from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule, well_formed
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Tensor
 
-__all__ = ["Verdict", "check", "lower", "needs_calibration"]
+__all__ = ["Verdict", "check", "lower", "needs_calibration", "refuse_first"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,7 @@ def check(graph: Graph) -> list[Verdict]:
 def lower(graph: Graph, *, fuse: bool = True) -> Network:
     """Without `fuse`, the result of every operator stands in a buffer of its own."""
     builder, verdicts = _lower_operators(graph, fuse)
-    for verdict in verdicts:
-        if verdict.place is None:
-            raise InputError(verdict.message)
+    refuse_first(verdicts)
 
     inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
     outputs = _bind_outputs(builder, {binding.buffer for binding in inputs})
@@ -55,9 +54,14 @@ def lower(graph: Graph, *, fuse: bool = True) -> Network:
 
 def needs_calibration(graph: Graph) -> bool:
     """Whether this is a plain float model, and neither an integer, a dynamic-range nor a float16 one."""
-    results = (tensor for operator in graph.operators for tensor in operator.outputs)
-    is_integer = any(tensor.dtype.name in ("int8", "uint8", "int16") for tensor in (*graph.inputs, *results))
-    return not is_integer and float_rule(graph) is NO_FLOAT
+    return float_rule(graph) is NO_FLOAT
+
+
+def refuse_first(verdicts: Sequence[Verdict]) -> None:
+    """Raise the first refusal, if any. A float operator comes before the conversions that it brings along."""
+    refused = [verdict for verdict in verdicts if verdict.place is None]
+    if refused:
+        raise InputError(min(refused, key=lambda each: each.kind in ("QUANTIZE", "DEQUANTIZE")).message)
 
 
 def _lower_operators(graph: Graph, fuse: bool) -> tuple[Builder, list[Verdict]]:

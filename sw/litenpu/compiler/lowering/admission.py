@@ -15,7 +15,11 @@ NO_DYNAMIC_RANGE = Rule(
 )
 NO_FLOAT = Rule(
     "the core has no floating point",
-    "pass --calibrate with sample inputs for a float model, or convert every operator to int8",
+    "pass --calibrate with sample inputs for a float model",
+)
+NO_FLOAT_PART = Rule(
+    "a model that is quantised must have no float operators left",
+    "convert it again with int8 operators alone, or with no quantisation, and let LiteNPU calibrate it",
 )
 NO_UINT8 = Rule(
     "old models that are uint8 inside are not supported", "convert it to int8 with a current converter"
@@ -30,6 +34,7 @@ CONSTANT_PARAMETERS = Rule(
 )
 GENERAL_RULES = (
     NO_FLOAT,
+    NO_FLOAT_PART,
     NO_FLOAT16,
     NO_DYNAMIC_RANGE,
     NO_UINT8,
@@ -60,7 +65,9 @@ def float_rule(graph: Graph) -> Rule:
             return NO_FLOAT16
         if weights & {"int8", "uint8"} and any(tensor.dtype.kind == "f" for tensor in operator.outputs):
             return NO_DYNAMIC_RANGE
-    return NO_FLOAT
+    results = (tensor for operator in graph.operators for tensor in operator.outputs)
+    is_integer = any(tensor.dtype.name in ("int8", "uint8", "int16") for tensor in (*graph.inputs, *results))
+    return NO_FLOAT_PART if is_integer else NO_FLOAT
 
 
 def admit(operator: Operator, floats: Rule) -> Support:

@@ -30,12 +30,12 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
 
 
 class Builder:
-    """`name` is what the next tensor is called. `quantisations` has what QuantizeLinear said of tensors."""
+    """`name` is what the next tensor is called. `rounded` has the floats for QuantizeLinear's integers."""
 
     def __init__(self) -> None:
         self.name = ""
         self.operators: list[Operator] = []
-        self.quantisations: dict[Tensor, Quantisation] = {}
+        self.rounded: dict[Tensor, Tensor] = {}
         self._stored: dict[Value, Tensor] = {}
 
     def emit_many(

@@ -1,11 +1,12 @@
-"""QuantizeLinear and DequantizeLinear. The graph stays float, and the builder notes each tensor's range."""
+"""QuantizeLinear and DequantizeLinear. Each pair becomes a QUANTIZE from floats to floats, which rounds."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.graph import Quantisation
+from litenpu.graph import Quantisation, Tensor
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
@@ -42,10 +43,12 @@ def quantise(node: Node, builder: Builder) -> Operand:
         )
     signed = int(zero_point.item()) - (128 if zero_point.dtype == np.uint8 else 0)
     quantisation = Quantisation((float(scale.item()),), (signed,))
-    if builder.quantisations.get(source.tensor, quantisation) != quantisation:
-        source = builder.map("QUANTIZE", source)
-    builder.quantisations[source.tensor] = quantisation
-    return source
+    rounded = replace(source.tensor, name=builder.name, quantisation=quantisation)
+    builder.emit_many("QUANTIZE", [source.tensor], [rounded])
+    own = Quantisation(quantisation.scales, (int(zero_point.item()),))
+    integers = Tensor(builder.name, rounded.shape, zero_point.dtype, own)
+    builder.rounded[integers] = rounded
+    return replace(source, tensor=integers)
 
 
 @converts("DequantizeLinear")
@@ -54,7 +57,9 @@ def dequantise(node: Node, builder: Builder) -> Operand:
     scale, zero_point = _parameters(node, source)
     if not isinstance(source, Value):
         return np.asarray((source.astype(np.float64) - zero_point) * scale, np.float32)
-    known = builder.quantisations.get(source.tensor)
-    if known is None or known.scale != scale.item():
-        raise node.refuse("does not undo a QuantizeLinear", "use ONNX Runtime's QDQ format")
-    return source
+    rounded, integers = builder.rounded.get(source.tensor), source.tensor
+    if rounded is None or (scale != integers.scale).any() or (zero_point != integers.zero_point).any():
+        raise node.refuse(
+            "does not undo a QuantizeLinear", "put it right after one with the same scale and zero point"
+        )
+    return replace(source, tensor=rounded)

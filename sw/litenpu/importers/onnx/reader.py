@@ -39,7 +39,7 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
     walk = _Walk(file)
     with np.errstate(all="ignore"):
         graph = walk.run()
-    return quantise_annotated(graph, walk.builder.quantisations) if walk.builder.quantisations else graph
+    return quantise_annotated(graph) if walk.builder.rounded else graph
 
 
 @contextmanager
@@ -67,7 +67,7 @@ class _Walk:
         self.wanted = {name for node in file.graph.node for name in node.input if name}
         self.wanted.update(each.name for each in file.graph.output)
         self.codes: set[str] = set()
-        """What the model holds as QuantizeLinear's integers, and the builder as the reals that they mean."""
+        """What the model holds as QuantizeLinear's integers, which only a DequantizeLinear may read."""
 
     def run(self) -> Graph:
         graph = self.file.graph
@@ -166,10 +166,6 @@ class _Walk:
             name = outputs.get(tensor) or (f"{tensor.name}/{number}" if tensor.name in taken else tensor.name)
             taken.add(name)
             renamed[tensor] = replace(tensor, name=name)
-        quantisations = self.builder.quantisations
-        quantisations.update(
-            {new: quantisations.pop(old) for old, new in renamed.items() if old in quantisations}
-        )
         operators = [
             replace(
                 operator,

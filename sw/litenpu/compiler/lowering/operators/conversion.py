@@ -11,7 +11,7 @@ from litenpu.graph import Operator
 
 AT_THE_EDGE = Rule(
     "a float tensor must be an input that only this operator reads, or an output that nothing reads",
-    "convert every operator to int8, or cut the model before its float part",
+    "replace the float operators beside it with int8 ones, or cut the model before them",
 )
 _PAIRS = {
     *(("float32", result) for result in ("int8", "uint8", "int16")),
