@@ -4,6 +4,7 @@ python server.py SERIAL_URL PORT
 """
 
 import os
+import socket
 import sys
 from contextlib import redirect_stdout
 
@@ -17,7 +18,8 @@ def _serve(url: str, port: int) -> None:
     report = sys.stdout
     with redirect_stdout(sys.stderr):
         server = RemoteServer(CommUART(url), "127.0.0.1", port)
-        server.open()
+        # LiteX's own socket would share its port with another server, unnoticed.
+        server.socket = socket.create_server(("127.0.0.1", port))
         server.start(CLIENTS)
         print(server.socket.getsockname()[1], file=report, flush=True)
         sys.stdin.read()

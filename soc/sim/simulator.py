@@ -1,5 +1,6 @@
 """Starts and stops the two processes of a simulated SoC: the harness and its litex_server."""
 
+import os
 import select
 import socket
 import subprocess
@@ -21,8 +22,10 @@ from litenpu.soc.sim.cache import built_simulator
 from litenpu.soc.sim.options import Options
 
 LOOPBACK = "127.0.0.1"
-START_SECONDS = 60
-STOP_SECONDS = 10
+START_SECONDS = 600
+STOP_SECONDS = 60
+ANSWER_SECONDS = 60
+"""The timeout of its clients. This link loses nothing, but on a busy machine it can be late."""
 
 
 def _start(command: Sequence[str | Path], **arguments: Any) -> subprocess.Popen[bytes]:
@@ -38,12 +41,16 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _check_free(port: int) -> None:
-    """litex_server would share a port with another one, unnoticed."""
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except (OSError, OverflowError):
-        raise DeviceError(f"Port {port} is in use or not allowed: name another one.") from None
+@contextmanager
+def _reserved(port: int) -> Iterator[int]:
+    """Bind a port without listening, so that the system gives it to nobody while no server runs on it."""
+    with socket.socket() as placeholder:
+        placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            placeholder.bind((LOOPBACK, port))
+        except (OSError, OverflowError):
+            raise DeviceError(f"Port {port} is in use or not allowed: name another one.") from None
+        yield placeholder.getsockname()[1]
 
 
 class Simulator:
@@ -72,8 +79,8 @@ class Simulator:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        _check_free(self.port)
         with ExitStack() as stack:
+            self.port = stack.enter_context(_reserved(self.port))
             waveform = stack.enter_context(self._waveform_file())
             built = built_simulator(self.board, self._options, self._program)
             self.csr_csv = built.csr_csv
@@ -156,19 +163,25 @@ class Simulator:
         if self._harness.poll() is not None:
             raise DeviceError(f"The simulator ended with status {self._harness.returncode}: start it again.")
 
-    def connect(self) -> RemoteDevice:
+    def connect(self, *, selftest: bool = True) -> RemoteDevice:
         """A client that restarts this simulator's server if the link hangs."""
-        return RemoteDevice(LOOPBACK, self.port, restart_server=self.restart_server)
+        return RemoteDevice(
+            LOOPBACK, self.port, timeout=ANSWER_SECONDS, restart_server=self.restart_server, selftest=selftest
+        )
 
     def console(self, until: str = "", seconds: float = 600) -> str:
         """All that the program has printed, once there is a whole line with `until` in it."""
         deadline = time.monotonic() + seconds
         while True:
-            self._console.seek(0)
-            text = self._console.read().decode(errors="replace").replace("\r\n", "\n")
+            ended = self._harness.poll() is not None
+            # The harness writes through the same open file, and so moves its position.
+            console = self._console.fileno()
+            printed = os.pread(console, os.fstat(console).st_size, 0)
+            text = printed.decode(errors="replace").replace("\r\n", "\n")
             if until in text[: text.rfind("\n") + 1]:
                 return text
-            self.check()
+            if ended:
+                self.check()
             if time.monotonic() > deadline:
                 raise DeviceError(
                     f"The program did not print {until!r} in {seconds} s, only {text[-200:]!r}."

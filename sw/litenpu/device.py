@@ -21,6 +21,27 @@ class Reply:
     """With `trace=True`, one COUNTERS record for each COMPUTE. The totals restart with each program."""
 
 
+@dataclass(frozen=True)
+class Exam:
+    """An image without input, whose steps fill its output region from start to end, in whole DMA words."""
+
+    image: bytes
+    background: bytes
+    """What the output region must start with before the run."""
+    answers: tuple[bytes, ...]
+    """What each step should leave in its part of that region."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an `Exam` gave."""
+
+    crcs: tuple[int, ...]
+    """The CRC-32 of the part of each step that ran to its end."""
+    fault: str = ""
+    """Why the next step did not."""
+
+
 class Device(Protocol):
     """Runs images, as bytes. Every method gives a right result or raises a `LiteNPUError`."""
 
@@ -44,6 +65,9 @@ class Device(Protocol):
 
     def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
         """Read one of an image's regions as its last run left it."""
+
+    def examine(self, exam: Exam) -> Findings:
+        """Load and run an exam. A fault of the core or the DRAM is a finding, and no error."""
 
     def close(self) -> None:
         """Release the device. Closing twice does nothing."""

@@ -46,8 +46,13 @@ def parse_address(target: str) -> tuple[str, int]:
 
 
 @contextmanager
-def open_device(target: str, board: Board, trace: Path | None = None) -> Iterator[Device]:
-    """A device, and the simulator behind it if there is one. A remote device reports its own board."""
+def open_device(
+    target: str, board: Board, trace: Path | None = None, *, selftest: bool = True
+) -> Iterator[Device]:
+    """A device, and the simulator behind it if there is one. A remote device reports its own board.
+
+    With `selftest`, a SoC that has just started must first pass the short self-test.
+    """
     if trace is not None and target != "sim":
         raise InputError(f"Only the simulator writes a waveform, not {target}; use the target sim.")
     device: Device
@@ -59,10 +64,10 @@ def open_device(target: str, board: Board, trace: Path | None = None) -> Iterato
         elif target == "sim":
             from litenpu.soc.sim import Simulator
 
-            device = stack.enter_context(Simulator(board, trace=trace)).connect()
+            device = stack.enter_context(Simulator(board, trace=trace)).connect(selftest=selftest)
         else:
             from litenpu.link import RemoteDevice
 
-            device = RemoteDevice(*parse_address(target))
+            device = RemoteDevice(*parse_address(target), selftest=selftest)
         stack.callback(device.close)
         yield device

@@ -18,6 +18,7 @@ from litenpu.formats.image import CRC_START, HEADER, STEP, StepKind
 from litenpu.link.bus import Bus
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
+from tests.kit.patience import PATIENCE_SECONDS
 
 LOOPBACK = "127.0.0.1"
 
@@ -83,7 +84,7 @@ def with_program(image, program):
 
 
 def open_bus(simulator):
-    return closing(Bus(LOOPBACK, simulator.port, 30))
+    return closing(Bus(LOOPBACK, simulator.port, PATIENCE_SECONDS))
 
 
 def address_of(simulator, register):
@@ -163,6 +164,19 @@ def after_calling(function):
         return byte
 
     return action
+
+
+class Clock:
+    """Stands for the `time` module. Only sleeping moves it."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
 
 
 def delay(seconds):

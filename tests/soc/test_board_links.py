@@ -25,7 +25,7 @@ def soc():
 
 def test_an_inference_through_the_real_uart(soc, caplog):
     case = classifier(0, soc.board)
-    with RemoteDevice(LOOPBACK, soc.port, timeout=60) as device:
+    with RemoteDevice(LOOPBACK, soc.port, selftest=False) as device:
         case.check(device, device.load(case.image.device))
     assert "failed" not in caplog.text
 
@@ -39,7 +39,7 @@ def longest_frames_of_a_load(soc):
     server.start(1)
 
     case = classifier(1, soc.board)
-    with RemoteDevice(*server.socket.getsockname(), timeout=60) as device:
+    with RemoteDevice(*server.socket.getsockname(), selftest=False) as device:
         case.check(device, device.load(case.image.device))
     assert max(map(len, cable.trains)) == 2
     return max(cable.trains)
@@ -55,6 +55,6 @@ def test_a_load_through_etherbone_in_the_longest_bursts(soc, caplog):
 @pytest.mark.filterwarnings("ignore:setDaemon")
 def test_a_load_through_litexs_own_etherbone_with_its_buffer_of_16_words(caplog):
     with Simulator(small_board("ecpix5"), options=Options(ethernet=True, stock_etherbone=True)) as soc:
-        soc.connect().close()  # which leaves the PHY time to start
+        soc.connect(selftest=False).close()  # which leaves the PHY time to start
         assert longest_frames_of_a_load(soc) == [FRAMING + 4 * 15, FRAMING + 4]
     assert "failed" not in caplog.text

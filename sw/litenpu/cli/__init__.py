@@ -21,6 +21,7 @@ COMMANDS = {
     "bench": "Measure every model in a folder.",
     "sim": "Keep a simulated SoC and its litex_server running.",
     "build": "Build a board's bitstream.",
+    "selftest": "Check every unit of a device against known answers.",
 }
 
 

@@ -1,8 +1,9 @@
 """The emulator as a `Device`: what the firmware does around the core."""
 
 import zlib
+from io import BytesIO
 
-from litenpu.device import Reply
+from litenpu.device import Exam, Findings, Reply
 from litenpu.emulator import kernels
 from litenpu.emulator.core import Core
 from litenpu.errors import DeviceError
@@ -51,6 +52,12 @@ class Emulator:
 
     def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
         return bytes(self._jobs[handle].regions[region][offset : offset + size])
+
+    def examine(self, exam: Exam) -> Findings:
+        handle = self.load(exam.image)
+        self._jobs[handle].regions[Region.OUTPUT][: len(exam.background)] = exam.background
+        output = BytesIO(self.run(handle, b"").output)
+        return Findings(tuple(zlib.crc32(output.read(len(answer))) for answer in exam.answers))
 
     def close(self) -> None:
         self._jobs.clear()

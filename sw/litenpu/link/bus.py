@@ -8,6 +8,8 @@ from typing import Any
 
 from litex.tools.litex_client import RemoteClient
 
+from litenpu.link.pace import stretched
+
 BURST_BYTES = 4 * 255
 """The most that one Etherbone record holds."""
 
@@ -79,7 +81,8 @@ class Bus:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        self._client.socket.settimeout(self.timeout + self._unconfirmed_bytes / SLOWEST_BYTES_A_SECOND)
+        on_the_way = stretched(self._unconfirmed_bytes / SLOWEST_BYTES_A_SECOND, self.timeout)
+        self._client.socket.settimeout(self.timeout + on_the_way)
         try:
             yield
         except OSError as error:

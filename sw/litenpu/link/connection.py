@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import TypeVar
 
 from litenpu.errors import DeviceError, LiteNPUError
 from litenpu.formats.protocol import MAILBOX_STATUS
 from litenpu.link.bus import Bus, LinkError, NoAnswer, NoGreeting
 from litenpu.link.mailbox import Mailbox, has_work
+from litenpu.link.pace import stretched
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +63,10 @@ class Connection:
         """Run `operation` under the device's lock, and again from its start after a `LinkError`."""
         return self._retrying(lambda: self._locked(operation, may_reset))
 
+    def status(self) -> SimpleNamespace:
+        """The mailbox's status, which needs no lock."""
+        return self._retrying(lambda: self._connected().status())
+
     def _retrying(self, attempt: Callable[[], T]) -> T:
         errors: list[LinkError] = []
         while True:
@@ -84,7 +90,7 @@ class Connection:
             _log.warning("The link to %s failed (%s); trying again", self.where, last)
             if self._restart_server is not None and (isinstance(last, NoAnswer) or len(errors) > 1):
                 self._restart_server()
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(stretched(SETTLE_SECONDS, self.timeout))
 
     def _open(self, bus: Bus) -> Mailbox:
         """If a LiteNPU was there and none shows now, the server is most likely out of step with the SoC."""

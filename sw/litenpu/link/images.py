@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from litenpu.errors import InputError
 from litenpu.formats.commands import COMMANDS, COUNTERS, OPCODE, Opcode, Region
 from litenpu.formats.image import CRC_START, HEADER, LINE_BYTES, MAGIC, STEP, StepKind, aligned
+from litenpu.link.pace import Pace
 
 _CORE_KINDS = (StepKind.SETUP, StepKind.CORE)
 
@@ -22,8 +23,7 @@ class Loaded:
     addresses: dict[Region, int] = field(default_factory=dict)
     """Where its input and output lay on the device during the session's `epoch`."""
     epoch: int | None = None
-    seconds: float = 0
-    """How long its last warm run took."""
+    pace: Pace = field(default_factory=Pace)
 
     @classmethod
     def parse(cls, data: bytes) -> "Loaded":

@@ -8,6 +8,7 @@ from litenpu.errors import DeviceError
 from litenpu.formats import protocol
 from litenpu.formats.protocol import DESCRIPTOR, DESCRIPTOR_ADDRESS, JOB, MAILBOX_STATUS, REPLY, State
 from litenpu.link.bus import Bus, LinkError
+from litenpu.link.pace import stretched
 
 BUSY_SECONDS = 10
 """How long to wait for another client to give the lock back."""
@@ -29,6 +30,8 @@ class Mailbox:
         bus.etherbone_words = self.descriptor.etherbone_words
         self.ticket: int | None = None
         """The lock's ticket, while this client holds it."""
+        self.tested = False
+        """Whether the device had passed a self-test when this client last took the lock."""
         self._sequence = secrets.randbits(32)
         self._wanted = False
 
@@ -64,14 +67,17 @@ class Mailbox:
             raise LinkError("the mailbox's status is damaged")
         return status
 
+    def status(self) -> SimpleNamespace:
+        return self._read_status(self.descriptor.status)
+
     def lock(self) -> SimpleNamespace:
         """Take the lock, and return the status as it was then."""
-        deadline = time.monotonic() + BUSY_SECONDS
+        deadline = time.monotonic() + stretched(BUSY_SECONDS, self.bus.timeout)
         while (status := self._read_status(self.descriptor.lock)).held:
             if time.monotonic() > deadline:
                 raise DeviceError(f"The device at {self.where} is busy with another client: try again later.")
             time.sleep(_LOCK_POLL_SECONDS)
-        self.ticket = status.ticket
+        self.ticket, self.tested = status.ticket, bool(status.tested)
         return status
 
     def unlock(self) -> None:
@@ -83,33 +89,38 @@ class Mailbox:
             self._wanted = False
             time.sleep(3 * _LOCK_POLL_SECONDS)  # so that the other client gets its turn
 
+    def mark_tested(self) -> None:
+        self.bus.write(self.descriptor.tested, (1).to_bytes(4, "little"))
+
     def reset_soc(self) -> None:
         """Reset the whole SoC, which also frees the lock and forgets every image."""
         if self.descriptor.reset:
             self.ticket = None
             self.bus.write(self.descriptor.reset, (1).to_bytes(4, "little"))
-            time.sleep(RESET_SECONDS)
+            time.sleep(stretched(RESET_SECONDS, self.bus.timeout))
 
-    def wait(self, silence: float, limit: float, expected: float = 0) -> None:
+    def wait(self, silence: float, limit: float, expected: float = 0) -> float | None:
         """Wait until no job is left: for `limit` seconds in all, and `silence` seconds of an idle core.
 
-        The polls are few: the first comes shortly before the `expected` seconds are over.
+        The polls are few: the first comes shortly before the `expected` seconds are over. Returns how long
+        the job is known to have lasted, which no sleep or link adds to, or None if no poll saw it.
         """
-        start, last_sign = time.monotonic(), None
+        start, last_sign, lasted = time.monotonic(), None, None
         pause = 0.85 * expected or _FIRST_POLL_SECONDS
         while True:
             time.sleep(min(pause, _LONGEST_POLL_SECONDS))
-            status = self._read_status(self.descriptor.status)
+            asked = time.monotonic() - start
+            status = self.status()
             self._wanted = bool(status.wanted)
             if not has_work(status):
-                return
-            now = time.monotonic()
+                return lasted
+            now, lasted = time.monotonic(), asked
             # The first poll may have waited long, behind the writes before it.
             last_sign = now if status.core_busy or last_sign is None else last_sign
             if now - last_sign > silence or now - start > limit:
                 raise LinkError("the firmware does not answer")
             elapsed = now - start
-            pause = max(0.85 * expected - elapsed, elapsed - expected, expected / 10)
+            pause = max(0.85 * expected - elapsed, (asked - expected) / 2, expected / 10)
 
     def submit(self, **fields: int) -> None:
         self._sequence = (self._sequence + 1) % 2**32

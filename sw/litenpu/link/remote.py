@@ -1,13 +1,13 @@
 """A Device behind a litex_server. Whatever it returns has passed a CRC."""
 
 import logging
-import time
 import zlib
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
-from typing import Self
+from typing import Self, TypeVar
 
-from litenpu.device import Reply
+from litenpu.device import Exam, Findings, Reply
 from litenpu.errors import DeviceError, InputError, LiteNPUError
 from litenpu.formats.commands import Fault, Region
 from litenpu.formats.config import WORD_BYTES
@@ -17,10 +17,12 @@ from litenpu.link.bus import LinkError
 from litenpu.link.connection import Connection
 from litenpu.link.images import Loaded
 from litenpu.link.mailbox import Mailbox
+from litenpu.link.pace import TIMEOUT_SECONDS, Pace, stretched
+from litenpu.selftest import run_selftest
 
 _log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS = 5.0
+T = TypeVar("T")
 
 SILENT_TIMEOUTS = 3
 """How many timeouts long a job may leave the core idle, beside the time of its CPU kernels."""
@@ -29,7 +31,7 @@ CPU_SECONDS_A_BYTE = 0.01
 """What a CPU kernel may take for a byte of its input, on a slow simulator."""
 
 JOB_SECONDS = 2 * 3600
-"""The longest job, on a slow simulator. A model that has run warm gets `SLOWDOWN` times what that took."""
+"""The longest job, on a slow simulator. A model that has run gets `SLOWDOWN` times its longest run."""
 SLOWDOWN = 50
 
 LOAD_WINDOW = 16
@@ -51,6 +53,14 @@ _DEVICE_REMEDIES = {
 }
 
 
+class _Breakdown(DeviceError):
+    """The device's own report that its core or its DRAM has failed, for that `cause`, in that `step`."""
+
+    def __init__(self, message: str, cause: str, step: int = 0) -> None:
+        super().__init__(message)
+        self.cause, self.step = cause, step
+
+
 def _refusal(status: Status) -> InputError:
     return InputError(f"The device cannot do this, because {MEANINGS[status]}: {_CALLER_REMEDIES[status]}.")
 
@@ -61,9 +71,12 @@ def _failure(reply: SimpleNamespace) -> LiteNPUError | LinkError:
         fault = Fault(reply.detail)
         remedy = "check the DRAM, or compile" if fault is Fault.WATCHDOG else "compile"
         place = f"command {reply.value} of step {reply.step}"
-        return DeviceError(f"The core stopped with {fault.name} at {place}: {remedy} the model again.")
+        message = f"The core stopped with {fault.name} at {place}: {remedy} the model again."
+        return _Breakdown(message, f"the core stopped with {fault.name}", reply.step)
     if reply.status in _DEVICE_REMEDIES:
-        return DeviceError(f"On the device, {MEANINGS[reply.status]}: {_DEVICE_REMEDIES[reply.status]}.")
+        cause = MEANINGS[reply.status]
+        message = f"On the device, {cause}: {_DEVICE_REMEDIES[reply.status]}."
+        return _Breakdown(message, cause) if reply.status == Status.DRAM_FAILED else DeviceError(message)
     if reply.status in (Status.NO_ROOM, Status.OUT_OF_RANGE):
         return _refusal(Status(reply.status))
     return LinkError(MEANINGS.get(reply.status, "the reply has an unknown status"))
@@ -79,8 +92,9 @@ def _read_checked(mailbox: Mailbox, address: int, size: int, crc: int) -> bytes:
 class RemoteDevice:
     """See `litenpu.device.Device`. It holds the device's lock only during a call, and is for one thread.
 
-    timeout         seconds that litex_server has to answer a read
+    timeout         seconds that litex_server has to answer a read; above 5, all other times grow with it
     restart_server  what to call when the server hangs; without it, the user is told to restart it
+    selftest        whether a board that has not passed the short self-test since it started must do so first
     """
 
     def __init__(
@@ -90,11 +104,19 @@ class RemoteDevice:
         *,
         timeout: float = TIMEOUT_SECONDS,
         restart_server: Callable[[], None] | None = None,
+        selftest: bool = True,
     ) -> None:
+        self._selftest = selftest
         self._connection = Connection(host, port, timeout, restart_server)
         self._images: dict[int, Loaded] = {}
         self._last_run_epoch: int | None = None
         self.board = described_board(self._connection.descriptor)
+        try:
+            if selftest and not self._connection.status().tested:
+                self._connection.call(self._require_tested)
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +136,7 @@ class RemoteDevice:
             raise _refusal(Status.WRONG_CONFIG)
         if len(image) + loaded.other_bytes > self.board.dram_bytes:
             raise _refusal(Status.NO_ROOM)
-        self._connection.call(lambda mailbox: self._load(mailbox, loaded))
+        self._call_tested(lambda mailbox: self._load(mailbox, loaded))
         handle: int = loaded.header.crc
         self._images[handle] = loaded
         return handle
@@ -131,7 +153,7 @@ class RemoteDevice:
         if stop and not (0 <= stop[0] < len(loaded.steps) and stop[1] in JOB["size"].range):
             raise _refusal(Status.OUT_OF_RANGE)
         padded = inputs.ljust(aligned(expected), b"\0")
-        return self._connection.call(lambda mailbox: self._run(mailbox, loaded, padded, trace, stop))
+        return self._call_tested(lambda mailbox: self._run(mailbox, loaded, padded, trace, stop))
 
     def read_map(self, address: int, size: int) -> bytes:
         if min(address, size) < 0 or address + size > self.board.config.map_bytes:
@@ -159,6 +181,29 @@ class RemoteDevice:
 
         return self._connection.call(read, may_reset=False)
 
+    def examine(self, exam: Exam) -> Findings:
+        return self._connection.call(partial(self._examine, exam=exam))
+
+    def _call_tested(self, operation: Callable[[Mailbox], T]) -> T:
+        """The board may have been started afresh since the last call."""
+
+        def tested(mailbox: Mailbox) -> T:
+            self._require_tested(mailbox)
+            return operation(mailbox)
+
+        return self._connection.call(tested)
+
+    def _require_tested(self, mailbox: Mailbox) -> None:
+        if mailbox.tested or not self._selftest:
+            return
+        report = run_selftest(partial(self._examine, mailbox), self.board.config, full=False)
+        if not report.passed:
+            raise DeviceError(
+                f"The device at {self._connection.where} failed its self-test in {report.diagnosis}: run "
+                "`litenpu selftest` on it for every check."
+            )
+        mailbox.mark_tested()
+
     def _loaded(self, handle: int) -> Loaded:
         if handle not in self._images:
             raise InputError("The model is not loaded on this connection, or that was closed: load it again.")
@@ -175,13 +220,16 @@ class RemoteDevice:
         loaded: Loaded,
         kind: JobKind,
         *tolerated: Status,
-        expected: float = 0,
+        pace: Pace | None = None,
         **fields: int,
     ) -> SimpleNamespace:
-        """Have one job done, which is `expected` to take that many seconds, and return its reply."""
-        silence = SILENT_TIMEOUTS * self._connection.timeout + CPU_SECONDS_A_BYTE * loaded.cpu_bytes
+        """Have one job done, and return its reply. `pace` knows the jobs like it, and learns from this."""
+        pace, timeout = pace or Pace(), self._connection.timeout
+        silence = SILENT_TIMEOUTS * timeout + stretched(CPU_SECONDS_A_BYTE * loaded.cpu_bytes, timeout)
+        known = max(pace.longest, pace.counted)
+        limit = 4 * silence + SLOWDOWN * known if known else stretched(JOB_SECONDS, timeout)
         mailbox.submit(kind=kind, image=loaded.header.crc, **fields)
-        mailbox.wait(silence, 4 * silence + SLOWDOWN * expected if expected else JOB_SECONDS, expected)
+        pace.note(mailbox.wait(silence, limit, pace.expected))
         reply = mailbox.reply()
         if reply.status not in (Status.OK, *tolerated):
             raise _failure(reply)
@@ -219,20 +267,19 @@ class RemoteDevice:
             self._load(mailbox, loaded)
         mailbox.bus.write(loaded.addresses[Region.INPUT], inputs)
 
-        started = time.monotonic()
         last_step, program_bytes = stop or (ALL_STEPS, 0)
         reply = self._job(
             mailbox,
             loaded,
             JobKind.TRACE if trace else JobKind.RUN,
-            expected=0 if stop else loaded.seconds,
+            pace=None if stop else loaded.pace,
             index=last_step,
             size=program_bytes,
             value=zlib.crc32(inputs),
         )
         warm = bool(reply.detail)
         if warm and not stop:
-            loaded.seconds = time.monotonic() - started
+            loaded.pace.counted = reply.value / (1e6 * self.board.array_mhz)
 
         output = _read_checked(
             mailbox, loaded.addresses[Region.OUTPUT], loaded.header.output_bytes, reply.data_crc
@@ -241,6 +288,29 @@ class RemoteDevice:
         counters = b"".join(self._read_region(mailbox, loaded, Region.TRACE, *span) for span in spans)
         self._last_run_epoch = self._connection.epoch
         return Reply(output, reply.value, warm, counters)
+
+    def _examine(self, mailbox: Mailbox, exam: Exam) -> Findings:
+        """Only CRCs come back: one for the whole output, and if that is wrong one for each step."""
+        loaded = Loaded.parse(exam.image)
+        self._last_run_epoch = None
+
+        def crc(offset: int, size: int) -> int:
+            place = self._job(mailbox, loaded, JobKind.LOCATE, index=Region.OUTPUT, value=offset, size=size)
+            return int(place.data_crc)
+
+        finished, fault = exam.answers, ""
+        try:
+            self._load(mailbox, loaded)
+            mailbox.bus.write(loaded.addresses[Region.OUTPUT], exam.background)
+            if crc(0, len(exam.background)) != zlib.crc32(exam.background):
+                raise LinkError(MEANINGS[Status.CORRUPT_INPUT])
+            reply = self._job(mailbox, loaded, JobKind.RUN, index=ALL_STEPS, value=zlib.crc32(b""))
+            if reply.data_crc == zlib.crc32(b"".join(exam.answers)):
+                return Findings(tuple(map(zlib.crc32, exam.answers)))
+        except _Breakdown as error:
+            finished, fault = exam.answers[: error.step], error.cause
+        sizes = [len(answer) for answer in finished]
+        return Findings(tuple(crc(sum(sizes[:step]), size) for step, size in enumerate(sizes)), fault)
 
     def _read_region(self, mailbox: Mailbox, loaded: Loaded, region: Region, offset: int, size: int) -> bytes:
         skipped = offset % WORD_BYTES
