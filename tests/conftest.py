@@ -7,7 +7,17 @@ from dataclasses import dataclass
 import pytest
 
 from litenpu.cli import execute
+from litenpu.link import RemoteDevice
 from litenpu.targets import choose_board
+from tests.kit.patience import PATIENCE_SECONDS
+
+
+@pytest.fixture(scope="session", autouse=True)
+def patient_clients():
+    """A client that names no timeout talks to a simulator here, which a busy machine can hold up."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(RemoteDevice.__init__.__kwdefaults__, "timeout", PATIENCE_SECONDS)
+        yield
 
 
 @pytest.fixture(scope="session")

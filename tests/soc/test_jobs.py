@@ -17,6 +17,7 @@ from litenpu.formats.image import HEADER, STEP, StepKind, aligned
 from litenpu.formats.protocol import JOB, MAILBOX_STATUS, REPLY, JobKind, State, Status
 from litenpu.link.mailbox import Mailbox
 from litenpu.soc.sim import Options, Simulator
+from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import (
     LOOPBACK,
     SMALL,
@@ -255,14 +256,14 @@ def test_a_job_in_the_first_cycles_after_reset_is_answered(soc):
     reset = uartbone(1, places.reset, 1) + struct.pack(">I", 1)
     submit = uartbone(1, places.job, len(job) // 4) + struct.pack(">7I", *struct.unpack("<7I", job))
     soc.stop_server()
-    with socket.create_connection((LOOPBACK, soc.serial_port), 30) as serial:
+    with socket.create_connection((LOOPBACK, soc.serial_port), PATIENCE_SECONDS) as serial:
         serial.sendall(reset + submit + uartbone(2, places.status, 1))
         status = MAILBOX_STATUS.unpack(serial.recv(4, socket.MSG_WAITALL)[::-1])
     assert (status.state, status.waiting) == (State.BOOTING, 1)
 
     soc.restart_server()
     with open_bus(soc) as bus:
-        Mailbox(bus, "").wait(silence=30, limit=30)
+        Mailbox(bus, "").wait(silence=PATIENCE_SECONDS, limit=PATIENCE_SECONDS)
         reply = protocol.unseal(REPLY, bus.read(places.reply, REPLY.size))
     assert (reply.sequence, reply.status, reply.value) == (77, Status.OK, places.dram)
 
@@ -272,7 +273,7 @@ def test_a_damaged_job_is_not_done(soc):
         mailbox = Mailbox(bus, "")
         job = protocol.seal(JOB, kind=JobKind.RESERVE, size=64)
         bus.write(mailbox.descriptor.job, job[:16] + b"\x48" + job[17:])
-        mailbox.wait(silence=30, limit=30)
+        mailbox.wait(silence=PATIENCE_SECONDS, limit=PATIENCE_SECONDS)
         assert REPLY.unpack(bus.read(mailbox.descriptor.reply, REPLY.size)).status == Status.BAD_JOB
 
 

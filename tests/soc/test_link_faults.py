@@ -3,6 +3,7 @@
 import random
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -12,8 +13,11 @@ from litenpu.errors import DeviceError
 from litenpu.formats import protocol
 from litenpu.link import RemoteDevice, mailbox
 from litenpu.link.mailbox import Mailbox
+from litenpu.soc.sim import simulator
+from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import (
     LOOPBACK,
+    Clock,
     Proxy,
     after_calling,
     classifier,
@@ -24,7 +28,29 @@ from tests.soc.kit import (
     write_register,
 )
 
-TIMEOUT = 1.0
+HURRY_SECONDS = 0.5
+
+
+def set_timeout(device, seconds):
+    device._connection.timeout = seconds
+    if device._connection._mailbox:
+        device._connection._mailbox.bus.timeout = seconds
+
+
+def hurried_client(soc, port, *proxies):
+    """After `set_timeout`, it soon gives up on a server that may hang, but waits for the new one.
+
+    So a timeout that a slow machine causes costs only an attempt, and the harm that `proxies` still owe.
+    """
+
+    def restart():
+        for proxy in proxies:
+            proxy.pending = None
+        set_timeout(device, PATIENCE_SECONDS)
+        soc.restart_server()
+
+    device = RemoteDevice(LOOPBACK, port, restart_server=restart)
+    return device
 
 
 @pytest.fixture
@@ -47,7 +73,7 @@ def seeded_fault(soc, serial, network, seed):
     """Harm one byte of a load and two runs. Returns whether the client got through by itself."""
     rng = random.Random(seed)
     proxy, direction = rng.choice([serial, serial, network]), rng.choice(["up", "up", "down"])
-    action = rng.choice([drop, flip(rng.randrange(8)), flip(rng.randrange(8)), delay(rng.choice([0.2, 1.3]))])
+    action = rng.choice([drop, flip(rng.randrange(8)), flip(rng.randrange(8)), delay(rng.choice([0.1, 0.7]))])
     case = classifier(seed % 4)
 
     def work(device):
@@ -55,7 +81,7 @@ def seeded_fault(soc, serial, network, seed):
         for index in range(2):
             case.check(device, handle, index)
 
-    with RemoteDevice(LOOPBACK, network.port, timeout=TIMEOUT, restart_server=soc.restart_server) as device:
+    with hurried_client(soc, network.port, serial, network) as device:
         write_register(soc, "ctrl_reset", 1)
         before = proxy.passed[direction]
         work(device)
@@ -66,6 +92,7 @@ def seeded_fault(soc, serial, network, seed):
         got_through = False
         with suppress(DeviceError):
             while proxy.pending or not got_through:
+                set_timeout(device, HURRY_SECONDS)
                 work(device)
                 got_through = True
         work(device)
@@ -96,7 +123,7 @@ def test_a_flipped_output_is_caught_by_its_crc(soc, serial, monkeypatch, caplog)
     case, read_reply = classifier(), Mailbox.reply
 
     def harm_what_follows(mailbox):
-        monkeypatch.undo()
+        monkeypatch.setattr(Mailbox, "reply", read_reply)
         reply = read_reply(mailbox)
         serial.harm("down", 3, flip(0))
         return reply
@@ -110,28 +137,33 @@ def test_a_flipped_output_is_caught_by_its_crc(soc, serial, monkeypatch, caplog)
 
 def test_a_lost_serial_byte_hangs_the_stock_server_and_the_client_says_so(soc, serial):
     case = classifier()
-    with RemoteDevice(LOOPBACK, soc.port, timeout=TIMEOUT) as device:
+    with RemoteDevice(LOOPBACK, soc.port) as device:
         handle = device.load(case.image.device)
-        serial.harm("down", 5, drop)
+        serial.harm("down", 2, drop)  # of the first answer
+        set_timeout(device, HURRY_SECONDS)
         with pytest.raises(DeviceError, match=r"litex_server at .* does not answer .*: restart it"):
             case.check(device, handle)
+        set_timeout(device, PATIENCE_SECONDS)
+        serial.pending = None
         soc.restart_server()
         case.check(device, handle)
 
 
 def test_answers_that_are_out_of_step_restart_the_server(soc, serial):
     case = classifier()
-    with soc.connect() as device:
+    with hurried_client(soc, soc.port, serial) as device:
         handle = device.load(case.image.device)
         serial.harm("down", 0, lambda byte: bytes(500) + byte)
+        set_timeout(device, HURRY_SECONDS)
         case.check(device, handle)
 
 
 def test_the_simulators_client_restarts_a_hung_server(soc, serial, caplog):
     case = classifier()
-    with RemoteDevice(LOOPBACK, soc.port, timeout=TIMEOUT, restart_server=soc.restart_server) as device:
+    with hurried_client(soc, soc.port, serial) as device:
         handle = device.load(case.image.device)
-        serial.harm("down", 5, drop)
+        serial.harm("down", 2, drop)
+        set_timeout(device, HURRY_SECONDS)
         case.check(device, handle)
     assert "no answer" in caplog.text
 
@@ -143,7 +175,7 @@ def test_a_killed_server_is_an_error_and_a_new_one_serves(soc, serial, during):
         calls = {"load": lambda: device.load(case.image.device), "run": lambda: case.check(device, handle)}
         if during == "run":
             handle = calls["load"]()
-        serial.harm("up", 150, after_calling(soc._server.kill))
+        serial.harm("up", 150, after_calling(lambda: (soc._server.kill(), soc._server.wait())))
         with pytest.raises(DeviceError, match="restart it"):
             calls[during]()
         soc.restart_server()
@@ -161,36 +193,56 @@ def test_a_reset_between_two_runs_costs_only_a_load(soc, device, caplog):
     assert "failed" not in caplog.text
 
 
-def test_a_cpu_that_stands_still_is_reset(soc, caplog):
-    case = classifier()
-    with RemoteDevice(LOOPBACK, soc.port, timeout=0.5, restart_server=soc.restart_server) as device:
-        write_register(soc, "ctrl_reset", 0b10)
-        case.check(device, device.load(case.image.device))
+def test_a_cpu_that_stands_still_is_reset(soc, device, monkeypatch, caplog):
+    case, reset, clock = classifier(), Mailbox.reset_soc, Clock()
+    clock.sleep = lambda seconds: Clock.sleep(clock, 1000 * seconds)
+
+    def reset_in_real_time(box):
+        monkeypatch.setattr(mailbox, "time", time)
+        reset(box)
+
+    write_register(soc, "ctrl_reset", 0b10)
+    monkeypatch.setattr(mailbox, "time", clock)
+    monkeypatch.setattr(Mailbox, "reset_soc", reset_in_real_time)
+    case.check(device, device.load(case.image.device))
     assert "the firmware does not answer" in caplog.text
 
 
-def test_ctrl_c_in_a_run_frees_the_lock_and_leaves_no_stale_answer(soc, device, monkeypatch):
+def test_ctrl_c_in_a_run_frees_the_lock_and_leaves_no_stale_answer(soc, device, traffic, monkeypatch):
     case = classifier()
     handle = device.load(case.image.device)
 
     def interrupt(*arguments):
-        monkeypatch.undo()
+        monkeypatch.setattr(Mailbox, "wait", wait)
         raise KeyboardInterrupt
 
+    wait = Mailbox.wait
     monkeypatch.setattr(Mailbox, "wait", interrupt)
     with pytest.raises(KeyboardInterrupt):
         device.run(handle, case.inputs(1))
-    monkeypatch.setattr(mailbox, "BUSY_SECONDS", 1)
+    assert traffic[-1] == ("write", device._connection.descriptor.unlock, 1)
     with soc.connect() as other:
         case.check(other, other.load(case.image.device))
     case.check(device, handle)
 
 
-def test_two_clients_each_get_their_own_answers(soc, caplog):
+@pytest.fixture
+def long_lease(monkeypatch):
+    """The harness counts the lease in ticks of the host's time. This one outlasts a thread's delays."""
+    monkeypatch.setattr(simulator, "TICK_HZ", 1)
+
+
+def test_two_clients_each_get_their_own_answers(long_lease, soc, caplog):
+    together = threading.Barrier(2, timeout=PATIENCE_SECONDS)
+
     def client(case):
+        def run(index):
+            together.wait()
+            return case.check(device, handle, index).warm
+
         with soc.connect() as device:
             handle = device.load(case.image.device)
-            return [case.check(device, handle, index).warm for index in range(10)]
+            return [run(index) for index in range(10)]
 
     with ThreadPoolExecutor() as pool:
         warm = [*pool.map(client, [classifier(0), classifier(1)])]
@@ -198,14 +250,19 @@ def test_two_clients_each_get_their_own_answers(soc, caplog):
     assert "failed" not in caplog.text
 
 
-def test_a_client_is_told_that_the_device_is_busy_until_a_dead_holders_lease_ends(soc, device, monkeypatch):
+def test_a_client_is_told_that_the_device_is_busy(long_lease, soc, device, monkeypatch):
+    case = classifier()
+    monkeypatch.setattr(mailbox, "BUSY_SECONDS", 0)
+    with open_bus(soc) as bus:
+        Mailbox(bus, "").lock()
+        with pytest.raises(DeviceError, match="busy with another client"):
+            device.load(case.image.device)
+
+
+def test_a_dead_holders_lease_ends(soc, device):
     case = classifier()
     with open_bus(soc) as bus:
         Mailbox(bus, "").lock()
-    with monkeypatch.context() as patch:
-        patch.setattr(mailbox, "BUSY_SECONDS", 0)
-        with pytest.raises(DeviceError, match="busy with another client"):
-            device.load(case.image.device)
     case.check(device, device.load(case.image.device))
 
 
@@ -216,8 +273,9 @@ def test_a_soc_without_a_litenpu_is_named(soc, monkeypatch):
 
 
 def test_another_protocol_version_is_named(soc, monkeypatch):
-    monkeypatch.setattr(protocol, "VERSION", 2)
-    with pytest.raises(DeviceError, match="speaks protocol version 1, and this client 2"):
+    version = protocol.VERSION
+    monkeypatch.setattr(protocol, "VERSION", 99)
+    with pytest.raises(DeviceError, match=f"speaks protocol version {version}, and this client 99"):
         soc.connect()
 
 
@@ -230,6 +288,7 @@ def test_a_port_where_nothing_listens_is_named():
 
 @pytest.mark.parametrize("greeting", [b"", b"SSH-2.0"], ids=["silent", "another service"])
 def test_a_server_that_is_no_litex_server_is_named(greeting):
+    timeout = PATIENCE_SECONDS if greeting else HURRY_SECONDS
     with socket.create_server((LOOPBACK, 0)) as listener:
 
         def greet():
@@ -239,7 +298,7 @@ def test_a_server_that_is_no_litex_server_is_named(greeting):
 
         threading.Thread(target=greet, daemon=True).start()
         with pytest.raises(DeviceError, match="No litex_server answers"):
-            RemoteDevice(*listener.getsockname(), timeout=0.3)
+            RemoteDevice(*listener.getsockname(), timeout=timeout)
 
 
 def test_a_csr_csv_in_the_current_folder_is_ignored(soc, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The simulator's processes and its cache of builds."""
 
 import errno
+import os
 import resource
 import signal
 import socket
@@ -15,7 +16,8 @@ import pytest
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, MAGIC
 from litenpu.soc import tools
-from litenpu.soc.sim import Options, Simulator, cache
+from litenpu.soc.sim import Options, Simulator, cache, simulator
+from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import LOOPBACK, classifier, small_board
 
 OWNER = """
@@ -36,7 +38,7 @@ def is_running(pid):
 
 
 def all_end(pids):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while any(map(is_running, pids)) and time.monotonic() < deadline:
         time.sleep(0.05)
     return not any(map(is_running, pids))
@@ -62,10 +64,37 @@ def test_a_port_in_use_is_refused(soc):
 
 
 def test_the_server_listens_on_the_port_asked_for():
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        port = probe.getsockname()[1]
-    with Simulator(small_board(), port, options=Options(faults=True)) as soc, soc.connect() as device:
+    with (
+        simulator._reserved(0) as port,
+        Simulator(small_board(), port, options=Options(faults=True)) as soc,
+        soc.connect(selftest=False) as device,
+    ):
         assert (soc.port, device.board) == (port, soc.board)
+
+
+def test_the_port_is_kept_while_the_server_is_down_and_never_shared(soc):
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)  # as a litex_server does
+        other.bind((LOOPBACK, soc.port))
+    soc.stop_server()
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind((LOOPBACK, soc.port))
+
+
+def test_the_console_is_read_whole_while_the_harness_writes(soc):
+    class Crowded:
+        """The console's file, to which the harness appends just after anyone has moved its position."""
+
+        def __getattr__(self, name):
+            return getattr(file, name)
+
+        def seek(self, position):
+            file.seek(position)
+            os.write(file.fileno(), b"later\r\n")
+
+    file, soc._console = soc._console, Crowded()
+    os.write(file.fileno(), b"first\r\n")
+    assert soc.console().startswith("first\n")
 
 
 def test_a_simulator_that_died_is_named(soc, device):
@@ -89,7 +118,7 @@ def test_litex_cli_reads_the_soc(soc):
         hex(DESCRIPTOR_ADDRESS),
     ]
     printed = subprocess.run(
-        command + options, capture_output=True, text=True, timeout=120, check=True
+        command + options, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=True
     ).stdout
     assert "Simulated LiteNPU ulx3s" in printed
     assert "0x12345678 ctrl_scratch" in printed
@@ -174,7 +203,7 @@ def test_two_commands_at_once_build_once(cache_folder):
 
     def build(folder):
         builds.append(folder)
-        time.sleep(0.2)
+        time.sleep(0.2)  # for the others to arrive; if they are later, they find it built
         write_whole(folder)
 
     with ThreadPoolExecutor() as pool:

@@ -12,10 +12,10 @@ from litenpu.cli.demo import MODEL
 from litenpu.link import RemoteDevice
 from litenpu.models import prepare_model, read_model
 from tests.kit.oracle import Oracle, sample_inputs
+from tests.kit.patience import PATIENCE_SECONDS
 from tests.sw.cli.kit import (
     DIGIT_CLASSES,
     FLOAT_LENET,
-    PATIENCE_SECONDS,
     children,
     digits,
     is_running,
@@ -52,7 +52,9 @@ def test_sim_serves_run_and_litex_cli_until_ctrl_c(cli, digit):
         ]
         assert result["class"] == 2
         assert result["cycles"] > 1000
-        registers = subprocess.check_output(command, shell=True, env=with_tools(), text=True, timeout=60)
+        registers = subprocess.check_output(
+            command, shell=True, env=with_tools(), text=True, timeout=PATIENCE_SECONDS
+        )
         assert "0x12345678 ctrl_scratch" in registers
         helpers = children(process)
         process.send_signal(signal.SIGINT)
