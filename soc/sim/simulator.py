@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,6 +17,8 @@ from litenpu.errors import DeviceError
 from litenpu.files import replacing
 from litenpu.formats.boards import Board
 from litenpu.link import RemoteDevice
+from litenpu.link.bus import Bus, LinkError
+from litenpu.link.mailbox import Mailbox
 from litenpu.soc.mailbox import TICK_HZ
 from litenpu.soc.sim.cache import built_simulator
 from litenpu.soc.sim.options import Options
@@ -88,8 +90,20 @@ class Simulator:
             self._start_harness(stack, built.harness, built.memories, waveform)
             stack.callback(self.stop_server)
             self.restart_server()
+            if self._trace is not None and not self._program:
+                self._waive_selftest()
             self._stack = stack.pop_all()
         return self
+
+    def _waive_selftest(self) -> None:
+        """It would fill the waveform before the first model has run."""
+        try:
+            with closing(Bus(LOOPBACK, self.port, ANSWER_SECONDS)) as bus:
+                mailbox = Mailbox(bus, "the simulator")
+                mailbox.mark_tested()
+                mailbox.status()
+        except LinkError as error:
+            raise DeviceError(f"The simulator does not answer ({error}): start it again.") from None
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if isinstance(error, KeyboardInterrupt):

@@ -19,7 +19,7 @@ FRAMING = 70
 @pytest.fixture(scope="module")
 def soc():
     with Simulator(small_board("ecpix5"), options=Options(serial_phy=True, ethernet=True)) as simulator:
-        simulator.connect().close()  # which leaves the PHY time to start
+        simulator.connect(selftest=False).close()  # which leaves the PHY time to start
         yield simulator
 
 

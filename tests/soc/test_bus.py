@@ -9,6 +9,7 @@ from litex.tools.litex_server import RemoteServer
 from litenpu.errors import DeviceError
 from litenpu.link import RemoteDevice
 from litenpu.link.bus import Bus
+from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import LOOPBACK
 
 pytestmark = pytest.mark.filterwarnings("ignore:setDaemon")
@@ -51,7 +52,7 @@ def serve(comm):
 
 def test_no_answer_of_the_uart_is_longer_than_its_usb_chips_buffer():
     comm = CommUART()
-    with closing(Bus(*serve(comm), 60)) as bus:
+    with closing(Bus(*serve(comm), PATIENCE_SECONDS)) as bus:
         bus.write(0x100, DATA)
         assert bus.read(0x100, len(DATA)) == DATA
     assert 256 < max(4 * count for kind, count in comm.commands if kind == "read") <= 512
@@ -60,7 +61,7 @@ def test_no_answer_of_the_uart_is_longer_than_its_usb_chips_buffer():
 @pytest.mark.parametrize(("buffer", "longest"), [(256, 255), (16, 15), (4, 3), (0, 3)])
 def test_over_udp_each_write_fits_etherbones_buffer_and_has_it_to_itself(buffer, longest):
     comm = CommUDP()
-    with closing(Bus(*serve(comm), 60)) as bus:
+    with closing(Bus(*serve(comm), PATIENCE_SECONDS)) as bus:
         bus.etherbone_words = buffer
         bus.write(0, DATA[:4])
         bus.write(4, DATA[4:])
@@ -73,6 +74,6 @@ def test_a_fifth_client_is_told_that_the_server_is_full():
     address = serve(CommUART())
     with ExitStack() as others:
         for _ in range(4):
-            others.enter_context(closing(Bus(*address, 60)))
+            others.enter_context(closing(Bus(*address, PATIENCE_SECONDS)))
         with pytest.raises(DeviceError, match=r"four clients at a time, and seems to be full.*close another"):
             RemoteDevice(*address, timeout=0.5)

@@ -67,7 +67,7 @@ class Network(Cable):
 @pytest.fixture(scope="module")
 def network():
     with Simulator(small_board("ecpix5"), options=Options(serial_phy=True, ethernet=True)) as simulator:
-        simulator.connect().close()
+        simulator.connect(selftest=False).close()
         yield Network(simulator)
 
 

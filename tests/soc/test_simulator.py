@@ -128,7 +128,8 @@ def test_litex_cli_reads_the_soc(soc):
 @pytest.mark.full
 def test_a_waveform_shows_the_core_at_work(tmp_path):
     case, path = classifier(), tmp_path / "run.vcd"
-    with Simulator(small_board(), trace=path) as soc, soc.connect() as device:
+    with Simulator(small_board(), trace=path) as soc, soc.connect(selftest=False) as device:
+        assert device._connection.status().tested, "so that no client's self-test fills the waveform"
         reply = case.check(device, device.load(case.image.device))
     declarations, _, changes = path.read_text().partition("$enddefinitions")
     assert " clocks_array " in declarations

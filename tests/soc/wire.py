@@ -6,6 +6,7 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from litenpu.soc.ethernet import IP_ADDRESS, MAC_ADDRESS, UDP_PORT
+from tests.kit.patience import PATIENCE_SECONDS
 
 PREAMBLE = bytes([0x55] * 7 + [0xD5])
 IPV4, ARP = b"\x08\x00", b"\x08\x06"
@@ -60,7 +61,7 @@ class Cable:
 
     def __init__(self, frames):
         self.frames, self.held, self.trains = frames, [], []
-        frames.settimeout(120)
+        frames.settimeout(PATIENCE_SECONDS)
 
     def send(self, *frames):
         for each in frames:
