@@ -1,9 +1,13 @@
 """Faults planted in the core's RTL: both forms of the self-test catch them, and name their unit."""
 
+import random
+from itertools import product
+
 import pytest
 
 from litenpu.formats.config import Config
 from litenpu.selftest import run_selftest
+from litenpu.selftest.verdict import make_exam
 from tests.selftest.faulty_core import FaultyCore, Kind
 
 TINY = Config(
@@ -17,6 +21,8 @@ TINY = Config(
     tables=2,
     pool_slots=64,
 )
+UNUSED = [*range(23, 26), *range(60, 64)]
+"""Bits of a segment that address nothing in the memories of `TINY`."""
 
 
 def blamed(core, full):
@@ -60,3 +66,53 @@ def test_a_fault_in_one_multiplier_or_one_block_ram_is_named(full):
     ]:
         core.plant(last_of(core, unit), **fault)
         assert blamed(core, full) == unit, fault
+
+
+@pytest.mark.full
+def test_the_short_form_reaches_each_of_a_boards_multipliers():
+    core, rng = FaultyCore(Config()), random.Random(0)
+    assert len(sites(core, memories=False)) == 156
+    for index, site in sites(core, memories=False):
+        bit = rng.randrange(site["bits"])
+        stuck = dict(kind=rng.choice([Kind.OUTPUT, Kind.FIRST, Kind.SECOND]), bits=range(bit, bit + 1))
+        core.plant(index, **(dict(kind=Kind.ENABLE) if index % 4 == 0 else stuck), level=1)
+        assert blamed(core, full=False) == site["unit"], (index, stuck)
+
+
+@pytest.mark.full
+def test_the_short_form_reaches_each_block_ram_of_a_board():
+    """Each block of the last memory of each kind reads as zeros in turn."""
+    core = FaultyCore(Config())
+    for unit in {site["unit"] for _, site in sites(core, memories=True)}:
+        index = last_of(core, unit)
+        for bits, words in blocks(core.sites[index]):
+            core.plant(index, Kind.OUTPUT, bits, words=words)
+            assert blamed(core, full=False) == unit, (bits, words)
+
+
+@pytest.mark.full
+def test_the_full_form_finds_a_single_cell_of_any_memory():
+    core, rng = FaultyCore(TINY), random.Random(0)
+    for unit in sorted({site["unit"] for _, site in sites(core, memories=True)}):
+        index = last_of(core, unit)
+        depth, width = core.sites[index]["depth"], core.sites[index]["bits"]
+        for word, level in (0, 0), (0, 1), (depth - 1, 0), (rng.randrange(depth), 1):
+            bit = rng.choice([bit for bit in range(width) if unit != "segment memory" or bit not in UNUSED])
+            core.plant(index, Kind.OUTPUT, range(bit, bit + 1), level, [word])
+            assert blamed(core, full=True) == unit, (word, bit, level)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("unit", ["multipliers", "lanes", "pool"])
+def test_every_bit_of_a_multipliers_factors_matters(unit):
+    core, exam = FaultyCore(TINY), make_exam(TINY, False)
+    right = core.examine(exam)
+    own = [(index, site) for index, site in sites(core, memories=False) if site["unit"] == unit]
+    missed = []
+    for index, site in own[: 1 if unit == "pool" else 4]:
+        for kind, bit, level in product([Kind.FIRST, Kind.SECOND], range(site["bits"]), [0, 1]):
+            core.plant(index, kind, range(bit, bit + 1), level)
+            if core.examine(exam) == right:
+                missed.append((index, kind.name, bit, level))
+    # An unsigned factor of 17 bits has a sign that is always 0.
+    assert [fault for fault in missed if fault[2:] != (17, 0)] == []
