@@ -69,7 +69,7 @@ class Planter(Primitives):
         mask = wire(module, Mux(active, self.mask[:bits], 0), bits)
         return wire(module, Mux(self["level"][0], value | mask, value & ~mask), bits)
 
-    def multiply(self, module, a, b, bits, enable, clear=0):
+    def multiply(self, module, a, b, bits, enable, clear=None):
         unit = UNITS[type(module).__name__]
         kind = self._new_site(module, unit=unit, bits=bits)
         a, b = (self._stuck(module, v, bits, kind == k) for v, k in ((a, Kind.FIRST), (b, Kind.SECOND)))
