@@ -10,14 +10,13 @@ import onnx
 import pytest
 from onnx import TensorProto, defs, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from onnx.reference import ReferenceEvaluator
 
 import litenpu
 from litenpu import InputError
 from litenpu.importers.onnx.constants import EVALUATED
 from litenpu.importers.onnx.node import CONVERTERS
 from litenpu.importers.onnx.support import OLDEST_OPSET
-from litenpu.models import read_model
+from litenpu.models import prepare_model, read_model
 from litenpu.quantiser.floats import evaluate
 from tests.sw.onnx.kit import assert_close, runtime
 
@@ -26,8 +25,8 @@ LISTED = sorted(EVALUATED | CONVERTERS.keys())
 NEVER_RUN_ALONE = {"Cast", "CastLike", "Constant", "DequantizeLinear", "QuantizeLinear", "Shape", "Size"}
 """Their cases have no float32 result that depends on a float32 input."""
 
-FINER_THAN_INT8 = {"test_softmax_large_number", "test_reduce_min_default_axes_keepdims_example"}
-"""Rounding their inputs to int8 moves the true result by over 3%, so they are judged on rounded inputs."""
+FINER_THAN_INT8 = {"test_logsoftmax_large_number", "test_softmax_large_number"}
+"""Their inputs span 10,000 and differ by 1, which int8 cannot hold. The calibration report must show that."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,6 @@ class Case:
             model.graph.initializer.append(numpy_helper.from_array(array, info.name))
         del model.graph.input[count:]
         return replace(self, model=model, inputs=self.inputs[:count])
-
-    def rounded(self):
-        """The case with its first input, which has no negative values, in 256 steps from 0."""
-        step = self.inputs[0].max() / 255
-        inputs = [np.rint(self.inputs[0] / step) * step, *self.inputs[1:]]
-        named = {info.name: array for info, array in zip(self.model.graph.input, inputs, strict=True)}
-        return replace(self, inputs=inputs, expected=ReferenceEvaluator(self.model).run(None, named))
 
     def as_constants(self):
         """The case with no inputs of its own. Its results' shapes and values are joined to a new input."""
@@ -157,10 +149,13 @@ def runs(case, path):
     """Whether the case runs on the emulator. If it does, it comes close."""
     if not imports(case, path):
         return False
-    case = case.rounded() if case.name in FINER_THAN_INT8 else case
+    samples = tuple(each[np.newaxis] for each in case.inputs)
+    if case.name in FINER_THAN_INT8:
+        assert prepare_model(path, samples).errors[-1].total > 0.5
+        return False
     with litenpu.connect("emulator") as npu:
         try:
-            model = npu.load(path, calibrate=tuple(each[np.newaxis] for each in case.inputs))
+            model = npu.load(path, calibrate=samples)
         except InputError as error:
             assert_names_its_cause(error, case)
             return False
