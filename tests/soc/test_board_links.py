@@ -19,7 +19,6 @@ FRAMING = 70
 @pytest.fixture(scope="module")
 def soc():
     with Simulator(small_board("ecpix5"), options=Options(serial_phy=True, ethernet=True)) as simulator:
-        simulator.connect(selftest=False).close()  # which leaves the PHY time to start
         yield simulator
 
 
@@ -33,7 +32,7 @@ def test_an_inference_through_the_real_uart(soc, caplog):
 def longest_frames_of_a_load(soc):
     """Loads and runs a model through Etherbone. Returns the largest sizes of frames that left together."""
     comm = comm_udp.CommUDP(server=LOOPBACK)
-    comm.socket = cable = Cable(soc.frames)  # with a socket in place, it opens none of its own
+    comm.socket = cable = Cable(soc)  # with a socket in place, it opens none of its own
     server = RemoteServer(comm, LOOPBACK, 0)
     server.open()
     server.start(1)
@@ -55,6 +54,5 @@ def test_a_load_through_etherbone_in_the_longest_bursts(soc, caplog):
 @pytest.mark.filterwarnings("ignore:setDaemon")
 def test_a_load_through_litexs_own_etherbone_with_its_buffer_of_16_words(caplog):
     with Simulator(small_board("ecpix5"), options=Options(ethernet=True, stock_etherbone=True)) as soc:
-        soc.connect(selftest=False).close()  # which leaves the PHY time to start
         assert longest_frames_of_a_load(soc) == [FRAMING + 4 * 15, FRAMING + 4]
     assert "failed" not in caplog.text

@@ -45,7 +45,7 @@ def reading(address, tag):
 
 class Network(Cable):
     def __init__(self, simulator):
-        super().__init__(simulator.frames)
+        super().__init__(simulator)
         self.scratch, self.reset = address_of(simulator, "ctrl_scratch"), address_of(simulator, "ctrl_reset")
         self.tag = 0
 
@@ -67,7 +67,6 @@ class Network(Cable):
 @pytest.fixture(scope="module")
 def network():
     with Simulator(small_board("ecpix5"), options=Options(serial_phy=True, ethernet=True)) as simulator:
-        simulator.connect(selftest=False).close()
         yield Network(simulator)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from litenpu.soc.ethernet import IP_ADDRESS, MAC_ADDRESS, UDP_PORT
 from tests.kit.patience import PATIENCE_SECONDS
+from tests.soc.kit import open_bus
 
 PREAMBLE = bytes([0x55] * 7 + [0xD5])
 IPV4, ARP = b"\x08\x00", b"\x08\x06"
@@ -59,9 +60,11 @@ def udp_frame(payload, sender=HOST, to=BOARD, port=UDP_PORT):
 class Cable:
     """Stands for a UDP socket. It holds frames until an answer is awaited, so that they leave together."""
 
-    def __init__(self, frames):
-        self.frames, self.held, self.trains = frames, [], []
-        frames.settimeout(PATIENCE_SECONDS)
+    def __init__(self, simulator):
+        self.frames, self.held, self.trains = simulator.frames, [], []
+        self.frames.settimeout(PATIENCE_SECONDS)
+        with open_bus(simulator) as bus:
+            bus.read(0, 400)  # which takes the UART more cycles than the PHY needs to start
 
     def send(self, *frames):
         for each in frames:
