@@ -8,7 +8,8 @@ litex = get_option('litex')
 cpu = get_option('cpu')
 
 add_project_arguments('-ffreestanding', '-ffunction-sections', '-fdata-sections', language: 'c')
-foreach folder : [headers, cpu, litex, litex / 'include']
+# LiteX's headers wrap those of the same name in the CPU's folder.
+foreach folder : [headers, litex / 'include', cpu, litex]
   add_project_arguments('-isystem', folder, language: 'c')
 endforeach
 includes = include_directories('.', 'runtime')

@@ -4,8 +4,11 @@ import json
 import shutil
 import sys
 from dataclasses import asdict
+from inspect import signature
 from pathlib import Path
 from typing import Any
+
+from litex.gen.fhdl import verilog
 
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import Board
@@ -49,7 +52,9 @@ def _simulator(board: Board, **options: bool) -> None:
     soc.init_rom("rom", [0], auto_size=False)
     fragment = soc.get_fragment()
     soc.platform.finalize(fragment)
-    soc.platform.get_verilog(fragment, name=TOP, regular_comb=False).write(f"{TOP}.v")
+    # One block a signal suits Verilator. LiteX after 2024.12 has a single style.
+    style = {"regular_comb": False} if "regular_comb" in signature(verilog.convert).parameters else {}
+    soc.platform.get_verilog(fragment, name=TOP, **style).write(f"{TOP}.v")
     _copy_cpu(soc)
 
 

@@ -41,7 +41,10 @@ def _ulx3s(device: str, board: Board) -> SoC:
 
 
 def _ecpix5(board: Board) -> SoC:
-    return lambdaconcept_ecpix5.BaseSoC("85F", sys_clk_freq=board.system_mhz * 1e6, **_STOCK_ARGUMENTS)
+    # litex-boards after 2023.12 asks for the UART's name even where there is none.
+    return lambdaconcept_ecpix5.BaseSoC(
+        "85F", sys_clk_freq=board.system_mhz * 1e6, uart_name="serial", **_STOCK_ARGUMENTS
+    )
 
 
 def _sdram(board: Board) -> tuple[Any, Any]:
@@ -103,7 +106,10 @@ TARGETS = {
 def _add_array_clock(soc: SoC, frequency: float) -> None:
     """A PLL of its own leaves the two clocks free of each other. Both PLLs must meet theirs exactly."""
     crg, stock = soc.crg, soc.crg.pll
-    stock.clkouts = {n: (clk, f, phase, _EXACT, dpa) for n, (clk, f, phase, _, dpa) in stock.clkouts.items()}
+    for number, output in stock.clkouts.items():
+        exact = (*output[:3], _EXACT, *output[4:])
+        # LiteX after 2024.12 names the fields.
+        stock.clkouts[number] = output._make(exact) if hasattr(output, "_make") else exact
     crg.cd_npu = ClockDomain("npu")
     crg.npu_pll = ECP5PLL()
     crg.comb += crg.npu_pll.reset.eq(stock.reset)

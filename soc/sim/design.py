@@ -108,7 +108,7 @@ def _report_activity(soc: SoC, pins: Any, options: Options) -> None:
         return
 
     hosts = [bus for name, bus in soc.bus.masters.items() if not name.startswith("cpu")]
-    in_dram = soc.bus.regions["main_ram"].decoder(hosts[0])
+    in_dram = soc.bus.regions["main_ram"].decoder(soc.bus)
     state = soc.npu_mailbox.state.storage
     working = soc.npu_mailbox.waiting.status | (state == State.WORKING) | core_busy
     run_on = Signal(max=ARRAY_RUN_ON_CYCLES + 1, reset=ARRAY_RUN_ON_CYCLES)
