@@ -109,10 +109,11 @@ def test_every_bit_of_a_multipliers_factors_matters(unit):
     right = core.examine(exam)
     own = [(index, site) for index, site in sites(core, memories=False) if site["unit"] == unit]
     missed = []
-    for index, site in own[: 1 if unit == "pool" else 4]:
+    for place, (index, site) in enumerate(own[: 1 if unit == "pool" else 4]):
         for kind, bit, level in product([Kind.FIRST, Kind.SECOND], range(site["bits"]), [0, 1]):
             core.plant(index, kind, range(bit, bit + 1), level)
             if core.examine(exam) == right:
-                missed.append((index, kind.name, bit, level))
-    # An unsigned factor of 17 bits has a sign that is always 0.
-    assert [fault for fault in missed if fault[2:] != (17, 0)] == []
+                missed.append((place, kind.name, bit, level))
+    # Some bits are always 0: the sign of an unsigned digit, and those above the 14 of a lane's upper digit.
+    unused = [(2, "SECOND", bit, 0) for bit in (14, 15, 16) if unit == "lanes"]
+    assert [fault for fault in missed if fault[2:] != (17, 0)] == unused

@@ -46,8 +46,10 @@ def _scales(rounding: Rounding, count: int) -> list[bytes]:
     longest = (ACCUMULATOR_BITS - 1, _WIDE_MULTIPLIER_BITS) if wide else (_BIAS_BITS - 1, _MULTIPLIER_BITS)
     scales = []
     for index, draws in enumerate(noise(rounding, count, 4, high=1 << 62).tolist()):
+        cuts = (0, 0) if index % 16 >= 14 else draws[2:]
         bias, multiplier = (
-            draws[i] % (1 << bits) >> draws[2 + i] % (bits - 1) for i, bits in enumerate(longest)
+            (draw % (1 << bits) | 1 << bits - 1) >> cut % (bits - 1)
+            for draw, cut, bits in zip(draws, cuts, longest, strict=False)
         )
         shift = max(1, ((bias + 1) * multiplier).bit_length() - 14)
         scales.append(pack_constant(~bias if index % 2 else bias, multiplier, shift, rounding))
