@@ -17,6 +17,9 @@ from litenpu.soc.routed.textcfg import Place, TextConfig
 
 NETLIST = "routed.json"
 
+_INPUT = "$TRELLIS_IO_IN"
+"""What nextpnr adds to the name of a net that comes from a pin."""
+
 
 class Level(NamedTuple):
     """What a pin sees: a net, or 0 if there is none, and perhaps inverted."""
@@ -49,7 +52,8 @@ class RoutedDesign:
         self.config = TextConfig.read(folder / f"{TOP}.config")
         (module,) = json.loads((folder / NETLIST).read_text())["modules"].values()
         self.ports: dict[str, list[int]] = {name: port["bits"] for name, port in module["ports"].items()}
-        self.names = {net["bits"][0]: name for name, net in module["netnames"].items()}
+        self.names = {n["bits"][0]: name.removesuffix(_INPUT) for name, n in module["netnames"].items()}
+        """Each net's name in Yosys's netlist, if it has one there."""
         self.wires: dict[tuple[Place, str], int] = {}
         """The net on each of the chip's wires that carries one."""
         for net in module["netnames"].values():
