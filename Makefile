@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+BUILD ?= build/ulx3s
 
 BIN := $(abspath $(VENV))/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -17,7 +18,7 @@ PACKAGES = $(strip \
 	$(call missing,command -v verilator,verilator) \
 	$(call missing,command -v riscv64-unknown-elf-gcc,gcc-riscv64-unknown-elf))
 
-.PHONY: demo test test-full lint setup system clean
+.PHONY: demo test test-full test-routed lint setup system clean
 
 demo: $(VENV)/.installed
 	"$(BIN)/litenpu" demo
@@ -27,6 +28,9 @@ test: lint
 
 test-full: lint
 	$(PYTEST) -m "full or not full"
+
+test-routed: setup
+	"$(BIN)/python" -m tests.routed "$(BUILD)"
 
 lint: setup
 	"$(BIN)/ruff" check

@@ -239,15 +239,18 @@ class RemoteDevice:
         room = self._job(mailbox, loaded, JobKind.RESERVE, size=len(loaded.data), value=loaded.other_bytes)
         if not room.detail:
             self._connection.epoch += 1  # making room may have pushed out this client's other images
-            if len(loaded.data) > _LARGE_IMAGE_BYTES:
-                _log.info("Sending %.1f MB to the device", len(loaded.data) / 1e6)
-            mailbox.bus.write(room.value, loaded.data, LOAD_WINDOW)
+            self._send(mailbox, room.value, loaded.data)
         if self._job(mailbox, loaded, JobKind.OPEN, Status.BAD_IMAGE).status == Status.BAD_IMAGE:
             if mailbox.bus.read(room.value, len(loaded.data)) != loaded.data:
                 raise LinkError(MEANINGS[Status.CORRUPT_IMAGE])
             raise _refusal(Status.BAD_IMAGE)
         if not self._locate(mailbox, loaded):
             raise LinkError(MEANINGS[Status.NOT_LOADED])
+
+    def _send(self, mailbox: Mailbox, address: int, image: bytes) -> None:
+        if len(image) > _LARGE_IMAGE_BYTES:
+            _log.info("Sending %.1f MB to the device", len(image) / 1e6)
+        mailbox.bus.write(address, image, LOAD_WINDOW)
 
     def _locate(self, mailbox: Mailbox, loaded: Loaded) -> bool:
         """Learn where the image's input and output lie, if the device holds it."""
