@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from litenpu.cli import execute
+from litenpu.client.targets import choose_board
 from litenpu.link import RemoteDevice
-from litenpu.targets import choose_board
 from tests.kit.patience import PATIENCE_SECONDS
 
 

@@ -29,7 +29,7 @@ _PACKAGE = Path(litenpu.__file__).parent
 _HARNESS = Path(__file__).with_name("harness.cpp").resolve()
 _LIBRARIES = ("litex", "litedram", "liteeth", "litex_boards", "migen", "pythondata_cpu_vexriscv")
 _DESIGN_SOURCES = (
-    "cores/*.py",
+    "cores/**/*.py",
     *(f"formats/{name}.py" for name in ("commands", "config", "layout", "protocol")),
     *(f"soc/{name}.py" for name in ("descriptor", "firmware", "generate", "integration", "mailbox")),
     *(f"soc/{name}.py" for name in ("ethernet", "frame_buffer", "system", "targets")),

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from litenpu.errors import DeviceError, InputError, LiteNPUError
 
 if TYPE_CHECKING:
-    from litenpu.api import NPU, Model, Result, TensorInfo, connect
+    from litenpu.client.api import NPU, Model, Result, TensorInfo, connect
 else:
 
     def __getattr__(name):
         """Import the API on first use, so that a LiteX target or `--help` does not load the compiler."""
         if name not in __all__:
             raise AttributeError(f"module 'litenpu' has no attribute {name!r}")
-        return getattr(import_module("litenpu.api"), name)
+        return getattr(import_module("litenpu.client.api"), name)
 
 
 __all__ = ["NPU", "DeviceError", "InputError", "LiteNPUError", "Model", "Result", "TensorInfo", "connect"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from litenpu.client.session import Session
 from litenpu.compiler import compile_graph
-from litenpu.session import Session
 from litenpu.soc.routed.design import RoutedDesign
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs

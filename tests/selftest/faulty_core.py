@@ -17,8 +17,8 @@ from litenpu import cores, formats
 from litenpu.cores.hdl import register, wire
 from litenpu.cores.npu import NPU
 from litenpu.cores.primitives import BlockRam, Primitives
-from litenpu.device import Findings
 from litenpu.formats.commands import Region
+from litenpu.formats.device import Findings
 from litenpu.formats.image import HEADER
 from litenpu.formats.program import read_steps
 from tests.cores import bench

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from filelock import FileLock
 
+from litenpu.client.targets import SYSTEM_MHZ, choose_board
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.boards import BOARDS
 from litenpu.soc.build import build, load, read_report
@@ -16,7 +17,6 @@ from litenpu.soc.generate import generate
 from litenpu.soc.routed.timing import Crossing
 from litenpu.soc.system import IP_ADDRESS
 from litenpu.soc.targets import board_soc
-from litenpu.targets import SYSTEM_MHZ, choose_board
 from tests.soc.kit import small_board
 
 BOARD = replace(BOARDS["ulx3s"], array_mhz=75, system_mhz=50)

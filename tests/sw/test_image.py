@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from litenpu import archive
 from litenpu.compiler import compile_graph, reference, retarget
 from litenpu.emulator import Emulator
 from litenpu.errors import InputError, LiteNPUError
@@ -15,7 +14,7 @@ from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Region
 from litenpu.formats.image import CRC_START, HEADER, VERSION
 from litenpu.graph import Quantisation
-from litenpu.image import Image, Port
+from litenpu.image import Image, Port, archive
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 

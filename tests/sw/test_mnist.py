@@ -9,11 +9,11 @@ import pytest
 
 import litenpu
 from litenpu.cli.demo import MODEL
+from litenpu.client.session import Session
 from litenpu.compiler import compile_graph
 from litenpu.graph import Graph
 from litenpu.inputs.arrays import read_arrays
 from litenpu.models import read_model
-from litenpu.session import Session
 from tests.kit.compare import assert_exact
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.shared import shared_model, shared_path

@@ -12,8 +12,8 @@ from pathlib import Path
 from litenpu.analysis import svg
 from litenpu.analysis.estimate import estimate
 from litenpu.analysis.profile import NO_CYCLES, noise
+from litenpu.client.session import Session
 from litenpu.errors import InputError
-from litenpu.session import Session
 
 log = logging.getLogger(__name__)
 

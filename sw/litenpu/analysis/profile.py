@@ -3,11 +3,11 @@
 import numpy as np
 
 from litenpu.analysis.figures import Figures, by_layer
+from litenpu.client.session import Session
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.commands import COUNTERS
 from litenpu.formats.image import HEADER
 from litenpu.image import Image
-from litenpu.session import Session
 
 NO_CYCLES = "The emulator counts no cycles; use the target sim or a board, or `litenpu estimate`."
 

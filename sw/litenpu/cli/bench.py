@@ -9,12 +9,12 @@ from litenpu.analysis.bench import Benchmark, chart, measure
 from litenpu.analysis.profile import NO_CYCLES
 from litenpu.cli.console import log, plain, print_json, print_table, progress
 from litenpu.cli.options import OUTPUT_FILE, PATH, board_options, json_option, target_option
+from litenpu.client.session import Session
+from litenpu.client.targets import open_device
 from litenpu.errors import InputError
 from litenpu.files import write_atomically
 from litenpu.formats.boards import Board
 from litenpu.models import prepare_model
-from litenpu.session import Session
-from litenpu.targets import open_device
 
 SUFFIXES = (".tflite", ".onnx", ".lnpu")
 

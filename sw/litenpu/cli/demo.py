@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from litenpu.cli.options import board_options, target_option
 from litenpu.cli.results import class_of, describe_cycles, real_values
+from litenpu.client.session import open_session
 from litenpu.formats.boards import Board
 from litenpu.models import prepare_model
-from litenpu.session import open_session
 
 DATA = Path(__file__).parents[1] / "data"
 MODEL = DATA / "lenet5_int8.tflite"

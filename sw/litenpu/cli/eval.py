@@ -16,6 +16,7 @@ from litenpu.cli.options import (
     target_option,
 )
 from litenpu.cli.results import class_count, class_names, class_of, has_one_score, real_values, warn_of_range
+from litenpu.client.session import open_session
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.graph import Graph
@@ -24,7 +25,6 @@ from litenpu.inputs.datasets import Dataset, of_files, open_dataset
 from litenpu.inputs.folders import scan
 from litenpu.inputs.labels import read_labels
 from litenpu.inputs.reader import Reader
-from litenpu.session import open_session
 
 
 @click.command("eval")

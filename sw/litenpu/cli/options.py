@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from litenpu.cli.console import log, print_table
+from litenpu.client.targets import LOCAL_TARGETS, choose_board, parse_address
 from litenpu.formats.boards import BOARDS, DEFAULT_BOARD
 from litenpu.inputs.pictures import Pixels
 from litenpu.models import Source, prepare_model
-from litenpu.targets import LOCAL_TARGETS, choose_board, parse_address
 
 Command = Callable[..., Any]
 

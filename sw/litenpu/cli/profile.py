@@ -16,9 +16,9 @@ from litenpu.cli.options import (
     model_options,
     target_option,
 )
+from litenpu.client.session import open_session
 from litenpu.files import write_atomically
 from litenpu.formats.boards import Board
-from litenpu.session import open_session
 
 
 @click.command("profile")

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.cli.console import log
+from litenpu.client.session import Result
 from litenpu.graph import Graph, Operator
 from litenpu.image import Image
 from litenpu.inputs.fitting import squeezed
 from litenpu.inputs.names import read_names
 from litenpu.inputs.ranges import range_warning
-from litenpu.session import Result
 
 _KEEP_MEANING = ("QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 

@@ -30,12 +30,12 @@ from litenpu.cli.results import (
     real_values,
     warn_of_range,
 )
-from litenpu.debug import read_tensors, verify
+from litenpu.client.debug import read_tensors, verify
+from litenpu.client.session import Result, Session, open_session
 from litenpu.files import write_atomically
 from litenpu.formats.boards import Board
 from litenpu.image import Image
 from litenpu.inputs.reader import Reader
-from litenpu.session import Result, Session, open_session
 
 TOP_CLASSES = 5
 

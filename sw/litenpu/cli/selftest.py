@@ -4,10 +4,10 @@ import click
 
 from litenpu.cli.console import log, print_json, print_table
 from litenpu.cli.options import board_options, json_option, target_option
+from litenpu.client.targets import open_device
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import Board
 from litenpu.selftest import run_selftest
-from litenpu.targets import open_device
 
 
 @click.command("selftest")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.fixed_point import Integers, integers, round_away
+from litenpu.formats.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")

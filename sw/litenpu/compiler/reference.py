@@ -4,9 +4,9 @@ import inspect
 import sys
 from pathlib import Path
 
-from litenpu import archive
 from litenpu.formats import commands, config, image, kernels
 from litenpu.formats.markdown import enumeration, layout_table
+from litenpu.image import archive
 
 _NOTE = "<!-- Generated: python -m litenpu.compiler.reference docs -->"
 

@@ -3,12 +3,12 @@
 import zlib
 from io import BytesIO
 
-from litenpu.device import Exam, Findings, Reply
 from litenpu.emulator import kernels
 from litenpu.emulator.core import Core
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import Region
+from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import HEADER, StepKind
 from litenpu.formats.program import read_steps, region_sizes
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from litenpu.fixed_point import (
+from litenpu.formats.fixed_point import (
     Integers,
     bit_length,
     high_multiply,

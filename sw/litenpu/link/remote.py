@@ -7,10 +7,10 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Self, TypeVar
 
-from litenpu.device import Exam, Findings, Reply
 from litenpu.errors import DeviceError, InputError, LiteNPUError
 from litenpu.formats.commands import Fault, Region
 from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import VERSION, aligned
 from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board
 from litenpu.link.bus import LinkError
@@ -90,7 +90,7 @@ def _read_checked(mailbox: Mailbox, address: int, size: int, crc: int) -> bytes:
 
 
 class RemoteDevice:
-    """See `litenpu.device.Device`. It holds the device's lock only during a call, and is for one thread.
+    """A `formats.device.Device`. It holds the device's lock only during a call, and is for one thread.
 
     timeout         seconds that litex_server has to answer a read; above 5, all other times grow with it
     restart_server  what to call when the server hangs; without it, the user is told to restart it

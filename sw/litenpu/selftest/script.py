@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from litenpu.device import Exam
 from litenpu.formats.commands import COMPUTE, CONSTANT, LOAD, SEGMENT, Opcode, Operand, Region, Target
 from litenpu.formats.config import WORD_BYTES, Config
+from litenpu.formats.device import Exam
 from litenpu.formats.image import CRC_START, HEADER, MAGIC, STEP, VERSION, StepKind, aligned
 from litenpu.formats.layout import Layout
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from litenpu.device import Exam, Findings
 from litenpu.formats.config import Config
+from litenpu.formats.device import Exam, Findings
 from litenpu.selftest import arithmetic, memories, writes
 from litenpu.selftest.script import Script
 

@@ -7,10 +7,10 @@ import pytest
 
 from litenpu.analysis.estimate import estimate
 from litenpu.analysis.profile import noise, profile
+from litenpu.client.session import Session
 from litenpu.compiler import compile_graph
 from litenpu.compiler.layers import Window
 from litenpu.models import read_model
-from litenpu.session import Session
 from tests.kit.shared import shared_model
 from tests.sw.schedule.networks import Sketch, compiled
 

@@ -12,7 +12,7 @@ from litenpu.compiler.lowering.overflow import check_sums
 from litenpu.compiler.lowering.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.passes.structure import readers
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import Integers, integers
+from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
 
 MAX_LAYERS = 50_000

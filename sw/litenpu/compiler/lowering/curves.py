@@ -5,7 +5,7 @@ Each takes int8 values less their zero point, and gives results that are not yet
 
 import numpy as np
 
-from litenpu.fixed_point import (
+from litenpu.formats.fixed_point import (
     Integers,
     exponential,
     high_multiply,

@@ -11,7 +11,7 @@ from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import limits, unit_scale
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import Integers, integers
+from litenpu.formats.fixed_point import Integers, integers
 
 MAX_AXIS = 1 << 16
 SHORT_AXES = Rule(

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from litenpu.fixed_point import Integers
+from litenpu.formats.fixed_point import Integers
 
 _COEFFICIENT_LIMIT = 1 << 15
 """Two bytes a coefficient make four steps a sum, which the lanes hide."""

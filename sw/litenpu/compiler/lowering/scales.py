@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from litenpu.compiler.layers import Scale
 from litenpu.compiler.rules import Rule
-from litenpu.fixed_point import Integers, integers, round_away, scale_twice, split_multiplier
 from litenpu.formats.commands import Rounding
+from litenpu.formats.fixed_point import Integers, integers, round_away, scale_twice, split_multiplier
 from litenpu.graph import Operator, Tensor
 
 ACTIVATIONS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}

@@ -19,8 +19,8 @@ from litenpu.compiler.lowering.scales import (
     output_scale,
     table_scale,
 )
-from litenpu.fixed_point import Integers, scale_twice, split_multiplier
 from litenpu.formats.commands import Rounding
+from litenpu.formats.fixed_point import Integers, scale_twice, split_multiplier
 from litenpu.graph import Operator, Tensor
 
 _NOTE = "Either operand may be a constant, and is broadcast as needed."

@@ -12,7 +12,7 @@ from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import MODERATE_GAIN
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import ONE, Integers, exponential, round_away, scale_twice, split_multiplier
+from litenpu.formats.fixed_point import ONE, Integers, exponential, round_away, scale_twice, split_multiplier
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import CURVE_POINTS, KERNEL, LEVEL_BITS, LOGARITHM
 from litenpu.graph import Operator

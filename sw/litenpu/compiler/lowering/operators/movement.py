@@ -10,7 +10,7 @@ from litenpu.compiler.lowering.gather import SHORT_AXES, gather
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import INT8_VALUES, activation_of, saturate, table_scale
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import round_away
+from litenpu.formats.fixed_point import round_away
 from litenpu.graph import Operator, Tensor
 
 NO_ACTIVATION = Rule(

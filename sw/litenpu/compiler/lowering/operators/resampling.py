@@ -7,7 +7,7 @@ from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import SHORT_AXES, gather, grown_axes, tile
 from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.fixed_point import Integers, integers
+from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import Operator
 
 

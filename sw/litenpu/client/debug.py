@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.client.session import Result, Session
 from litenpu.emulator import Emulator
 from litenpu.errors import DeviceError
 from litenpu.image import Layer
-from litenpu.session import Result, Session
 
 
 def verify(session: Session, arrays: Sequence[NDArray[Any]], result: Result) -> None:

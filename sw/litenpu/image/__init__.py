@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu import archive
 from litenpu.errors import InputError
 from litenpu.formats.commands import Region
 from litenpu.formats.config import Config
 from litenpu.formats.image import CRC_START, HEADER, MAGIC, VERSION, StepKind
 from litenpu.formats.program import read_steps, region_sizes
 from litenpu.graph import Graph, Operator, Quantisation, Tensor
+from litenpu.image import archive
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from litenpu.client.session import Result, Session
+from litenpu.client.targets import choose_board, open_device
 from litenpu.errors import InputError
 from litenpu.formats.boards import DEFAULT_BOARD
 from litenpu.image import Port
 from litenpu.inputs.fitting import fit_all
 from litenpu.models import prepare_model
-from litenpu.session import Result, Session
-from litenpu.targets import choose_board, open_device
 
 __all__ = ["NPU", "Model", "Result", "TensorInfo", "connect"]
 

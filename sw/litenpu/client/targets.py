@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from litenpu.device import Device
 from litenpu.errors import InputError
 from litenpu.formats.boards import BOARDS, Board
+from litenpu.formats.device import Device
 
 LOCAL_TARGETS = ("sim", "emulator")
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from litenpu.device import Device
+from litenpu.client.targets import LOCAL_TARGETS, open_device
 from litenpu.formats.boards import Board
+from litenpu.formats.device import Device
 from litenpu.image import Image
 from litenpu.models import Source
-from litenpu.targets import LOCAL_TARGETS, open_device
 
 
 @dataclass(frozen=True)
