@@ -1,7 +1,8 @@
 """The graph that every importer produces. Operators have TFLite's names, operands and semantics."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from litenpu.errors import InputError
 MAX_OPERATORS = 10_000
 MAX_TENSOR_BYTES = 128 << 20
 MAX_RANK = 8
+_SHOWN_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,16 @@ class Tensor:
             raise ValueError(f"{self.name!r} is not a constant")
         return self.data
 
+    def __str__(self) -> str:
+        """Such as `'x' int8[1, 8] (0.5, -3)`, with scale and zero point. A short constant is its values."""
+        if self.data is not None and self.quantisation is None and self.size <= _SHOWN_VALUES:
+            return str(self.data.tolist())
+        text = f"{self.name!r} {self.dtype}{list(self.shape)}"
+        if self.quantisation is None:
+            return text
+        count = len(self.quantisation.scales)
+        return f"{text} ({self.scale:.4g}, {self.zero_point})" if count == 1 else f"{text} ({count} scales)"
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
@@ -96,6 +108,11 @@ class Operator:
             raise IndexError(f"{self.kind} has no operand {position}")
         return tensor
 
+    def __str__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in self.options.items())
+        text = f"{_listed(self.outputs)} = {self.kind}({_listed([*self.inputs, *options])})"
+        return text if text.isprintable() else repr(text)[1:-1]
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -105,6 +122,20 @@ class Graph:
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
 
+    def readers(self) -> Counter[Tensor]:
+        """How often each tensor is an operand or an output of the graph."""
+        operands = (tensor for operator in self.operators for tensor in operator.inputs if tensor)
+        return Counter((*operands, *self.outputs))
+
+    def __str__(self) -> str:
+        """One line for the inputs, one for each operator, and one for the outputs."""
+        lines = (f"{index}: {operator}" for index, operator in enumerate(self.operators))
+        return "\n".join([f"inputs: {_listed(self.inputs)}", *lines, f"outputs: {_listed(self.outputs)}"])
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
 
 def check_operator_count(count: int) -> None:
     if count > MAX_OPERATORS:
@@ -112,7 +143,8 @@ def check_operator_count(count: int) -> None:
 
 
 def check_tensor_size(tensor: Tensor) -> None:
-    if tensor.nbytes > MAX_TENSOR_BYTES or len(tensor.shape) > MAX_RANK:
+    extent = math.prod(max(size, 1) for size in tensor.shape) * tensor.dtype.itemsize
+    if extent > MAX_TENSOR_BYTES or len(tensor.shape) > MAX_RANK:
         raise InputError(
             f"Tensor {tensor.name!r} of shape {tensor.shape} is past the limit of "
             f"{MAX_TENSOR_BYTES >> 20} MiB and {MAX_RANK} dimensions; use a smaller input or layer."
