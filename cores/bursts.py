@@ -6,8 +6,8 @@ from migen import FSM, Array, If, Mux, NextState, NextValue, Signal
 from litenpu.cores.hdl import Payload, Value, copy, data_signal, endpoint, fields, fired, log2, register, wire
 from litenpu.cores.payloads import BURST_WORDS, DRAM_WORD_BITS, INDEX_BITS
 from litenpu.cores.regions import Span
-from litenpu.formats.commands import ADDRESS_BITS, LOAD, Region, Target
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.commands import ADDRESS_BITS, Load, Region, Target, fill_bits
+from litenpu.formats.config import WORD_BYTES, Config
 
 OFFSET_BITS = log2(WORD_BYTES)
 
@@ -19,36 +19,43 @@ PROGRAM = max(Target) + 1
 
 PROGRAM_BURST = 16
 
-QUEUED_LOAD: Payload = [*((field.name, field.bits) for field in LOAD.fields), ("index", INDEX_BITS)]
 
-DELIVERY: Payload = [
-    ("words", BURST_WORDS.bit_length()),
-    ("target", LOAD["target"].bits),
-    ("checked", 1),
-    ("destination", LOAD["destination"].bits),
-    ("head", OFFSET_BITS),
-    ("tail", OFFSET_BITS),
-    ("row_end", 1),
-    ("load_end", 1),
-]
-"""Where a burst's words go. Byte `head` of the first word and byte `tail` of the last are the outermost."""
+def queued_load(config: Config) -> Payload:
+    return [*((field.name, field.bits) for field in Load.layout(config).fields), ("index", INDEX_BITS)]
 
-BURST: Payload = [*DELIVERY, ("region", 2), ("word", DRAM_WORD_BITS), ("index", INDEX_BITS)]
+
+def delivery(config: Config) -> Payload:
+    """Where a burst's words go. The outermost bytes are `head` of the first word and `tail` of the last."""
+    return [
+        ("words", BURST_WORDS.bit_length()),
+        ("target", PROGRAM.bit_length()),
+        ("checked", 1),
+        ("destination", fill_bits(config)),
+        ("head", OFFSET_BITS),
+        ("tail", OFFSET_BITS),
+        ("row_end", 1),
+        ("load_end", 1),
+    ]
+
+
+def burst(config: Config) -> Payload:
+    region = Load.layout(config)["region"]
+    return [*delivery(config), ("region", region.bits), ("word", DRAM_WORD_BITS), ("index", INDEX_BITS)]
 
 
 class LoadSplitter(LiteXModule):
-    """From `QUEUED_LOAD`s to `BURST`s, one every two cycles; both sides can stall.
+    """From queued loads to bursts, one every two cycles; both sides can stall.
 
     A row for the ring waits until `rows_freed` has made a slot for it. A row's first burst is cut short
     to end with a word of the widest port, so that no later one shares a port word with its neighbour.
     """
 
-    def __init__(self, spans: dict[Region, Span]) -> None:
-        self.sink = sink = endpoint(QUEUED_LOAD)
-        self.source = source = endpoint(BURST)
+    def __init__(self, config: Config, spans: dict[Region, Span]) -> None:
+        self.sink = sink = endpoint(queued_load(config))
+        self.source = source = endpoint(burst(config))
         self.rows_freed = Signal(16)
 
-        load = fields(LOAD)
+        load = fields(Load.layout(config))
         address = data_signal(ADDRESS_BITS + 2, "address")
         extent = data_signal(ADDRESS_BITS + 1, "extent")
         words_after = extent[OFFSET_BITS:]
@@ -74,7 +81,7 @@ class LoadSplitter(LiteXModule):
         )
         self.sync += If(
             fsm.ongoing("IDLE"),
-            copy(sink, load, *(field.name for field in LOAD.fields)),
+            copy(sink, load, *(field.name for field in Load.layout(config).fields)),
             copy(sink, source, "target", "checked", "region", "index"),
             address.eq(sink.address),
             destination.eq(sink.destination),
@@ -131,10 +138,10 @@ class ProgramFetcher(LiteXModule):
     `taken` pulses for each word that leaves the buffer. `source` can stall.
     """
 
-    def __init__(self, offset: Value, size: Value, room: int) -> None:
+    def __init__(self, config: Config, offset: Value, size: Value, room: int) -> None:
         self.start = Signal()
         self.taken = Signal()
-        self.source = source = endpoint(BURST)
+        self.source = source = endpoint(burst(config))
 
         left = Signal(len(size))
         reserved = Signal(max=room + 1)

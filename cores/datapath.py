@@ -15,7 +15,7 @@ from litenpu.cores.pool import PoolUnit
 from litenpu.cores.primitives import Primitives
 from litenpu.cores.requantiser import Requantiser
 from litenpu.cores.window import WindowReader
-from litenpu.formats.commands import Pool, Target
+from litenpu.formats.commands import Pool, Target, awaits_ring
 from litenpu.formats.config import Config
 
 
@@ -52,8 +52,10 @@ class Datapath(LiteXModule):
         }
 
         later = register(self, self.start, 1)
+        loading = register(self, awaits_ring(command), 1, name="loading")
         self.comb += [
-            [stage.start.eq(self.start) for stage in (self.level, self.reader.walker)],
+            self.reader.walker.start.eq(self.start),
+            self.level.start.eq(later & loading),
             [stage.start.eq(later) for stage in (self.fetch, self.drain, self.pool, self.packer)],
             self.reader.walker.rows_written.eq(self.level.written),
             self.level.row_read.eq(self.fetch.row_read),
@@ -75,7 +77,7 @@ class Datapath(LiteXModule):
         )
 
         # A ring's last rows may lie below the last window, and must not arrive during the next command.
-        filling = (command.ring_bytes != 0) & (self.level.written != command.height)
+        filling = loading & (self.level.written != command.height)
         stages = (self.reader, self.fetch, self.array, self.requantiser, self.lookup, self.pool)
         active = Cat(*(stage.busy for stage in stages), self.packer.sink.valid | self.source.valid, filling)
         self.comb += self.busy.eq(register(self, active, len(active)) != 0)

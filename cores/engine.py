@@ -35,9 +35,9 @@ class Engine(LiteXModule):
         self.fault_index = Signal(payloads.INDEX_BITS)
 
         self.sequencer = sequencer = Sequencer(config, size)
-        self.loader = loader = Loader(spans, offset, size)
+        self.loader = loader = Loader(config, spans, offset, size)
         self.datapath = datapath = Datapath(config, sequencer.command, primitives)
-        self.writer = writer = Writer(spans)
+        self.writer = writer = Writer(config, spans)
 
         stepping = datapath.pacer.source.valid
         offered = datapath.pacer.sink
@@ -64,13 +64,13 @@ class Engine(LiteXModule):
             datapath.level.row_written.eq(loader.row_done),
             loader.splitter.rows_freed.eq(datapath.level.freed),
         ]
-        self._join_memories()
+        self._join_memories(config)
         self._run_commands(register(self, spans[Region.TRACE].size != 0, 1))
         self._watch(any_of([stepping, fired(loader.dram_data), fired(writer.dram), fired(writer.fill)]))
 
-    def _join_memories(self) -> None:
+    def _join_memories(self, config: Config) -> None:
         """The DMA and the writer share the map memory's write port. The DMA cannot wait, so it goes first."""
-        names = ["valid", *(name for name, _ in payloads.FILL)]
+        names = ["valid", *(name for name, _ in payloads.fill(config))]
         for target, fill in self.datapath.fills.items():
             loaded = self.loader.fills[target]
             if target == Target.MAP:

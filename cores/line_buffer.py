@@ -35,7 +35,7 @@ class LineBuffer(LiteXModule):
     LATENCY = 5
 
     def __init__(self, config: Config) -> None:
-        self.fill = fill = endpoint(payloads.FILL)
+        self.fill = fill = endpoint(payloads.fill(config))
         self.read = Signal()
         self.address = Signal(log2(config.map_bytes))
 
@@ -69,7 +69,7 @@ class LineBuffer(LiteXModule):
 class WaterLevel(LiteXModule):
     """Counts the rows that the DMA has written to the ring, and those that the reader has left behind.
 
-    `clear` empties the ring, before its load. `start` begins the COMPUTE that reads it. `row_written` and
+    `clear` empties the ring, before its load. `start` begins the COMPUTE that awaits it. `row_written` and
     `row_read` (a row of sums) are pulses. The DMA may write the rows below `freed` plus the ring's slots, and
     the reader may read those below `written`; `level`, for waveforms, is what lies between.
     """
@@ -96,7 +96,7 @@ class WaterLevel(LiteXModule):
                 If(rows_left == 0, self.freed.eq(0xFFFF), reading.eq(0)),
             ),
             If(
-                self.start & (command.ring_bytes != 0),
+                self.start,
                 window.eq(sext(command.top, len(window))),
                 rows_left.eq(command.rows),
                 reading.eq(1),

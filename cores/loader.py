@@ -4,15 +4,15 @@ from litex.gen import LiteXModule
 from litex.soc.interconnect import stream
 from migen import Array, If, Mux, Signal
 
-from litenpu.cores import payloads
-from litenpu.cores.bursts import BURST, DELIVERY, PROGRAM, QUEUED_LOAD, LoadSplitter, ProgramFetcher
+from litenpu.cores import bursts, payloads
+from litenpu.cores.bursts import PROGRAM, LoadSplitter, ProgramFetcher
 from litenpu.cores.crc import Crc32
 from litenpu.cores.hdl import Value, buffer, copy, data_signal, endpoint, fired, register, valid_chain, wire
 from litenpu.cores.payloads import DRAM_WORD_BITS
 from litenpu.cores.primitives import stored_in
 from litenpu.cores.regions import Span
 from litenpu.formats.commands import LOAD_QUEUE, Region, Target
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.config import WORD_BYTES, Config
 
 PROGRAM_WORDS = 64
 """How far the program is fetched ahead."""
@@ -31,22 +31,26 @@ class Loader(LiteXModule):
     is never asked for: it raises `fault`, with its command in `fault_index`.
     """
 
-    def __init__(self, spans: dict[Region, Span], program_offset: Value, program_size: Value) -> None:
+    def __init__(
+        self, config: Config, spans: dict[Region, Span], program_offset: Value, program_size: Value
+    ) -> None:
         self.start = Signal()
         self.dram_read = endpoint(payloads.DRAM_READ)
         self.dram_data = endpoint(payloads.DRAM_DATA)
         self.fills: dict[Target, Value] = {
-            target: endpoint(payloads.FILL) for target in Target if target not in (Target.NONE, Target.RING)
+            target: endpoint(payloads.fill(config))
+            for target in Target
+            if target not in (Target.NONE, Target.RING)
         }
         self.row_done = Signal()
         self.load_done = Signal()
         self.fault = Signal()
         self.fault_index = Signal(payloads.INDEX_BITS)
 
-        self.queue = stored_in("distributed", stream.SyncFIFO(QUEUED_LOAD, LOAD_QUEUE))
-        self.splitter = LoadSplitter(spans)
-        self.fetcher = ProgramFetcher(program_offset, program_size, PROGRAM_WORDS)
-        self.deliveries = stored_in("distributed", stream.SyncFIFO(DELIVERY, BURSTS_IN_FLIGHT))
+        self.queue = stored_in("distributed", stream.SyncFIFO(bursts.queued_load(config), LOAD_QUEUE))
+        self.splitter = LoadSplitter(config, spans)
+        self.fetcher = ProgramFetcher(config, program_offset, program_size, PROGRAM_WORDS)
+        self.deliveries = stored_in("distributed", stream.SyncFIFO(bursts.delivery(config), BURSTS_IN_FLIGHT))
         self.words = stored_in(
             "distributed", stream.SyncFIFO(payloads.DRAM_DATA, PROGRAM_WORDS, buffered=True)
         )
@@ -59,14 +63,14 @@ class Loader(LiteXModule):
             self.fetcher.taken.eq(fired(self.program)),
             self.crc.clear.eq(self.start),
         ]
-        self._request(spans)
-        self._deliver()
+        self._request(config, spans)
+        self._deliver(config)
 
-    def _request(self, spans: dict[Region, Span]) -> None:
+    def _request(self, config: Config, spans: dict[Region, Span]) -> None:
         """Take a burst, the program's first; find its end; check it; ask for it."""
-        burst = endpoint(BURST)
+        burst = endpoint(bursts.burst(config))
         fetch, load = self.fetcher.source, self.splitter.source
-        names = [name for name, _ in BURST]
+        names = [name for name, _ in bursts.burst(config)]
         taken, measured, checked = Signal(), Signal(), Signal()
         idle = ~(taken | measured | checked)
         readable = [spans[region] for region in Region if region != Region.TRACE]
@@ -84,7 +88,7 @@ class Loader(LiteXModule):
             self.dram_read.address.eq(register(self, base + burst.word, DRAM_WORD_BITS)),
             self.dram_read.words.eq(burst.words),
             self.deliveries.sink.valid.eq(allowed & self.dram_read.ready),
-            copy(burst, self.deliveries.sink, *(name for name, _ in DELIVERY)),
+            copy(burst, self.deliveries.sink, *(name for name, _ in bursts.delivery(config))),
         ]
         self.sync += [
             If(idle, If(fetch.valid, copy(fetch, burst, *names)).Else(copy(load, burst, *names))),
@@ -93,8 +97,8 @@ class Loader(LiteXModule):
             checked.eq(measured | (checked & ~fired(self.dram_read))),
         ]
 
-    def _deliver(self) -> None:
-        self.current = buffer(DELIVERY)
+    def _deliver(self, config: Config) -> None:
+        self.current = buffer(bursts.delivery(config))
         delivery, data = self.current.source, self.dram_data
         count = Signal(len(delivery.words), reset=1)
         last = wire(self, count == delivery.words, 1)
@@ -106,7 +110,7 @@ class Loader(LiteXModule):
         ]
         self.sync += If(arrived, count.eq(Mux(last, 1, count + 1)))
 
-        fill = endpoint(payloads.FILL)
+        fill = endpoint(payloads.fill(config))
         following = data_signal(len(fill.address), "following")
         address = Mux(count == 1, delivery.destination, following)
         self.sync += If(

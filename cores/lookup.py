@@ -30,7 +30,7 @@ class Lookup(LiteXModule):
     LATENCY = 3
 
     def __init__(self, config: Config, command: Value) -> None:
-        self.fill = fill = endpoint(payloads.FILL)
+        self.fill = fill = endpoint(payloads.fill(config))
         self.sink = sink = endpoint(payloads.beat(config))
         self.source = source = endpoint(payloads.beat(config))
         self.busy = Signal()

@@ -4,7 +4,7 @@ From the pacer to the writer's queue the pipeline never stalls: those streams ha
 """
 
 from litenpu.cores.hdl import Payload
-from litenpu.formats.commands import ACCUMULATOR_BITS, ADDRESS_BITS, LOAD, Region
+from litenpu.formats.commands import ACCUMULATOR_BITS, ADDRESS_BITS, Region, fill_bits
 from litenpu.formats.config import WORD_BYTES, Config
 
 WORD_BITS = 8 * WORD_BYTES
@@ -40,9 +40,6 @@ STEP: Payload = [
 ]
 """Read at `base + column`. `outside` marks a row of padding, `row_end` the last step of a row of sums."""
 
-FILL: Payload = [("address", LOAD["destination"].bits), ("data", WORD_BITS), ("mask", WORD_BYTES)]
-"""Bytes for an on-chip memory: those of `data` that `mask` names, from byte `address` on."""
-
 PIECE: Payload = [("address", ADDRESS_BITS), ("data", WORD_BITS), ("size", 4)]
 """The first `size` bytes of `data`, for any byte address."""
 
@@ -50,6 +47,11 @@ DRAM_READ: Payload = [("address", DRAM_WORD_BITS), ("words", BURST_WORDS.bit_len
 DRAM_DATA: Payload = [("data", WORD_BITS)]
 DRAM_WRITE: Payload = [("address", DRAM_WORD_BITS), ("data", WORD_BITS), ("mask", WORD_BYTES)]
 """With `last` it is a fence: nothing is written, and the port answers once all before it is."""
+
+
+def fill(config: Config) -> Payload:
+    """Bytes for an on-chip memory: those of `data` that `mask` names, from byte `address` on."""
+    return [("address", fill_bits(config)), ("data", WORD_BITS), ("mask", WORD_BYTES)]
 
 
 def numbered(name: str, count: int, bits: int) -> Payload:

@@ -6,20 +6,22 @@ from migen import Cat
 from litenpu.cores import payloads
 from litenpu.cores.hdl import Value, endpoint, log2, register
 from litenpu.cores.primitives import BlockRam
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.layout import Layout
 
 
 class RecordMemory(LiteXModule):
     """`depth` entries of `lanes` records. `fill` never stalls; a record is stored with its second word."""
 
-    def __init__(self, layout: Layout, lanes: int, depth: int) -> None:
-        self.fill = fill = endpoint(payloads.FILL)
+    def __init__(self, config: Config, layout: Layout, lanes: int, depth: int) -> None:
+        self.fill = fill = endpoint(payloads.fill(config))
 
         second = fill.address[log2(WORD_BYTES)]
         index = fill.address[log2(layout.size) :]
         low = register(self, fill.data, len(fill.data), fill.valid & ~second)
-        high = register(self, fill.data, layout.bits - len(low), fill.valid)
+        high = (
+            [register(self, fill.data, layout.bits - len(low), fill.valid)] if layout.bits > len(low) else []
+        )
         entry = register(self, index >> log2(lanes), log2(depth), fill.valid)
         self.rams = [BlockRam(layout.bits, depth, f"{layout.name}s") for _ in range(lanes)]
         self.submodules += self.rams

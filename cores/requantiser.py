@@ -45,7 +45,7 @@ class Requantiser(LiteXModule):
         self.source = source = endpoint(payloads.beat(config))
         self.busy = Signal()
 
-        self.constants = RecordMemory(CONSTANT, config.lanes, config.constant_entries)
+        self.constants = RecordMemory(config, CONSTANT, config.lanes, config.constant_entries)
         self.fill = self.constants.fill
 
         valid = valid_chain(self, sink.valid, self.LATENCY)

@@ -4,11 +4,11 @@ from litex.gen import LiteXModule
 from migen import FSM, If, Mux, NextState, NextValue, Signal
 
 from litenpu.cores import payloads
-from litenpu.cores.bursts import QUEUED_LOAD
+from litenpu.cores.bursts import queued_load
 from litenpu.cores.hdl import Value, any_of, copy, data_signal, endpoint, fields, fired, gather, register
 from litenpu.cores.payloads import INDEX_BITS, WORD_BITS
-from litenpu.formats.commands import COMPUTE, LOAD, LOAD_QUEUE, NONZERO, Opcode, Rounding, Target
-from litenpu.formats.config import MAX_DELAY, WORD_BYTES, Config
+from litenpu.formats.commands import LOAD_QUEUE, Compute, Load, Opcode, Target
+from litenpu.formats.config import WORD_BYTES, Config
 
 
 class Sequencer(LiteXModule):
@@ -23,35 +23,31 @@ class Sequencer(LiteXModule):
         self.start = Signal()
         self.halt = Signal()
         self.sink = sink = endpoint(payloads.DRAM_DATA)
-        self.loads = loads = endpoint(QUEUED_LOAD)
+        self.loads = loads = endpoint(queued_load(config))
         self.load_done = Signal()
         self.ring_begins = Signal()
-        self.command = fields(COMPUTE)
+        self.command = fields(Compute.layout(config))
         self.launch = Signal()
         self.computing = Signal()
         self.index = Signal(INDEX_BITS)
         self.fault = Signal()
         self.busy = Signal()
 
-        words = [data_signal(WORD_BITS, "word") for _ in range(COMPUTE.size // WORD_BYTES)]
+        words = [data_signal(WORD_BITS, "word") for _ in range(Compute.SIZE // WORD_BYTES)]
         position = Signal(len(words), reset=1)
         self.sync += [If(sink.ready & position[at], word.eq(sink.data)) for at, word in enumerate(words)]
-        load, compute = fields(LOAD), fields(COMPUTE)
-        self.comb += [gather(LOAD, load, words), gather(COMPUTE, compute, words)]
+        load, compute = fields(Load.layout(config)), fields(Compute.layout(config))
+        self.comb += [
+            gather(Load.layout(config), load, words),
+            gather(Compute.layout(config), compute, words),
+        ]
 
         is_load = load.opcode == Opcode.LOAD
         ring = load.target == Target.RING
-        bad_load = [load.target > max(Target), ring & (load.ring_rows == 0)]
-        bad_compute = [
-            compute.opcode != Opcode.COMPUTE,
-            compute.group_width > config.cols,
-            compute.tail > config.cols,
-            compute.delay > MAX_DELAY,
-            compute.rounding > max(Rounding),
-        ]
-        bad_load += [getattr(load, name) == 0 for name in NONZERO[Opcode.LOAD]]
-        bad_compute += [getattr(compute, name) == 0 for name in NONZERO[Opcode.COMPUTE]]
-        bad_load, bad_compute = (register(self, any_of(reasons), 1) for reasons in (bad_load, bad_compute))
+        bad_load = register(self, any_of([bad for bad, _ in Load.faults(load, config)]), 1, name="bad_load")
+        bad_compute = register(
+            self, any_of([bad for bad, _ in Compute.faults(compute, config)]), 1, name="bad_compute"
+        )
 
         left = Signal(len(size))
         exhausted = Signal()
@@ -64,16 +60,22 @@ class Sequencer(LiteXModule):
         ]
         loaded = register(self, unfinished <= compute.wait, 1)
         held = register(self, (load.barrier | ring), 1)
-        self.comb += [copy(load, loads, *(field.name for field in LOAD.fields)), loads.index.eq(self.index)]
+        self.comb += [
+            copy(load, loads, *(field.name for field in Load.layout(config).fields)),
+            loads.index.eq(self.index),
+        ]
 
         # `accepted` is a register of its own, because it enables every bit of `command`.
         accepted = Signal()
         self.sync += [
-            If(accepted, copy(compute, self.command, *(field.name for field in COMPUTE.fields))),
+            If(
+                accepted,
+                copy(compute, self.command, *(field.name for field in Compute.layout(config).fields)),
+            ),
             self.launch.eq(accepted),
         ]
         dispatched = [NextValue(self.index, self.index + 1), NextValue(position, 1), NextState("FETCH")]
-        complete = Mux(is_load, position[LOAD.size // WORD_BYTES - 1], position[-1])
+        complete = Mux(is_load, position[Load.SIZE // WORD_BYTES - 1], position[-1])
         self.fsm = fsm = FSM()
         fsm.act("IDLE", If(self.start, NextValue(self.index, 0), NextState("FETCH")))
         fsm.act(

@@ -19,7 +19,7 @@ class WeightMemory(LiteXModule):
     LATENCY = 2
 
     def __init__(self, config: Config) -> None:
-        self.fill = fill = endpoint(payloads.FILL)
+        self.fill = fill = endpoint(payloads.fill(config))
         self.read = Signal()
         self.address = Signal(log2(config.weight_words))
 

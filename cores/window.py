@@ -22,7 +22,7 @@ from litenpu.cores.hdl import (
 )
 from litenpu.cores.payloads import COLUMN_BITS, MAP_ADDRESS_BITS
 from litenpu.cores.records import RecordMemory
-from litenpu.formats.commands import SEGMENT, Operand
+from litenpu.formats.commands import Operand, Segment, awaits_ring
 from litenpu.formats.config import Config
 
 ROW_BITS = 18
@@ -45,7 +45,7 @@ class WindowWalker(LiteXModule):
     """The loops over rows, groups, pixels and segments; it only adds.
 
     `start` begins the command. `source` gives one `VISIT` a cycle and can stall. In a ring, each row waits
-    (`starved`) until `rows_written` covers its window, and for at least two cycles.
+    (`starved`) for two cycles, and if a load fills the ring, until `rows_written` covers its window.
     """
 
     def __init__(self, command: Value) -> None:
@@ -64,9 +64,12 @@ class WindowWalker(LiteXModule):
         needed = data_signal(ROW_BITS, "needed")
         moved = Signal()
         in_ring = command.ring_bytes != 0
+        loading = register(self, awaits_ring(command), 1, name="loading")
         covered = register(
             self,
-            ~signed_less(Cat(self.rows_written, 0), needed) | (self.rows_written == command.height),
+            ~signed_less(Cat(self.rows_written, 0), needed)
+            | (self.rows_written == command.height)
+            | ~loading,
             1,
         )
         self.comb += [
@@ -147,7 +150,7 @@ class WindowReader(LiteXModule):
         self.busy = Signal()
 
         self.walker = WindowWalker(command)
-        self.segments = RecordMemory(SEGMENT, 1, config.segment_entries)
+        self.segments = RecordMemory(config, Segment.layout(config), 1, config.segment_entries)
         self.fill = self.segments.fill
 
         advance = self.walker.source.ready
@@ -155,9 +158,9 @@ class WindowReader(LiteXModule):
         self.comb += self.busy.eq(any_of([self.walker.busy, *valid[1:], source.valid]))
 
         # Two cycles: read the segment.
-        segment = fields(SEGMENT)
+        segment = fields(Segment.layout(config))
         (stored,) = self.segments.fetch(advance & valid[0], self.walker.source.entry)
-        self.sync += If(advance, decode(SEGMENT, segment, stored))
+        self.sync += If(advance, decode(Segment.layout(config), segment, stored))
         visit = self.walker.source
         for _ in range(2):
             earlier, visit = visit, endpoint(VISIT)

@@ -23,7 +23,7 @@ from litenpu.cores.payloads import DRAM_WORD_BITS
 from litenpu.cores.primitives import stored_in
 from litenpu.cores.regions import Span
 from litenpu.formats.commands import ADDRESS_BITS, Region
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.config import WORD_BYTES, Config
 
 QUEUE_DEPTH = 512
 IN_FLIGHT = 64
@@ -39,11 +39,11 @@ class Writer(LiteXModule):
     region raises `fault` and stays unwritten. `flush` sends a fence, and `busy` lasts until `flushed`.
     """
 
-    def __init__(self, spans: dict[Region, Span]) -> None:
+    def __init__(self, config: Config, spans: dict[Region, Span]) -> None:
         self.to_dram = Signal()
         self.region = Signal(payloads.REGION_BITS)
         self.room = Signal()
-        self.fill = fill = endpoint(payloads.FILL)
+        self.fill = fill = endpoint(payloads.fill(config))
         self.dram = endpoint(payloads.DRAM_WRITE)
         self.flush = Signal()
         self.flushed = Signal()

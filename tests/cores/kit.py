@@ -11,7 +11,7 @@ from pathlib import Path
 from migen import passive, run_simulation
 
 from litenpu.cores.hdl import fields
-from litenpu.formats.commands import COMPUTE
+from litenpu.formats.commands import Compute
 from litenpu.formats.config import WORD_BYTES, Config
 
 TINY = Config(
@@ -27,10 +27,10 @@ TINY = Config(
 )
 
 
-def command(**values):
-    """A COMPUTE command that holds still."""
-    record = fields(COMPUTE)
-    for name, value in values.items():
+def command(config=TINY, **values):
+    """The signals of a COMPUTE command that holds still."""
+    record = fields(Compute.layout(config))
+    for name, value in vars(Compute(**values)).items():
         signal = getattr(record, name)
         signal.reset.value = int(value) % (1 << len(signal))
     return record

@@ -1,17 +1,22 @@
 """Programs written by hand or drawn at random, with no compiler in between."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from litenpu.formats.commands import (
-    COMPUTE,
-    LOAD,
-    SEGMENT,
+    CONSTANT,
+    IMMEDIATE_BITS,
+    RECIPROCAL_BITS,
     TABLE_BYTES,
-    Opcode,
+    WIDE_MULTIPLIER_BITS,
+    Compute,
+    Load,
     Operand,
     Pool,
     Region,
     Rounding,
+    Segment,
     Target,
     pack_constant,
 )
@@ -28,15 +33,14 @@ SMALL = Config(
     pool_slots=64,
 )
 
-ONE_SUM = dict(rows=1, groups=1, pixels=1, segments=1, group_width=1, tail=1, width=1, height=1)
-NO_POOL = dict(pool_width=1, pool_height=1, out_pixels=1, low=-128, high=127)
+ONE_SUM = Compute(width=1, height=1, low=-128, high=127)
 
 
 class Program:
-    """Collects commands, and the data that they load, into an image region."""
+    """Collects commands, and the data that they load, into an image region. A command may also be bytes."""
 
-    def __init__(self):
-        self.data, self.commands = bytearray(), []
+    def __init__(self, config=SMALL):
+        self.config, self.data, self.commands = config, bytearray(), []
 
     def add(self, data):
         offset = len(self.data)
@@ -44,34 +48,46 @@ class Program:
         return offset
 
     def load(self, target, **fields):
-        self.commands.append(LOAD.pack(**{"opcode": Opcode.LOAD, "target": target, "rows": 1, **fields}))
+        self.commands.append(Load(target=target, **fields))
 
     def fill(self, target, data, destination=0):
         address = self.add(data)
-        self.load(target, address=address, length=len(data), destination=destination, barrier=1, checked=1)
+        self.load(
+            target, address=address, length=len(data), destination=destination, barrier=True, checked=True
+        )
 
     def compute(self, **fields):
-        self.commands.append(COMPUTE.pack(**{"opcode": Opcode.COMPUTE, **ONE_SUM, **NO_POOL, **fields}))
+        self.commands.append(replace(ONE_SUM, **fields))
+
+    def packed(self):
+        return b"".join(each if isinstance(each, bytes) else each.pack(self.config) for each in self.commands)
 
     def finish(self, **sizes):
         """The arguments of a core's `run`. Other regions are given by their lower-case names and sizes."""
-        program = b"".join(self.commands)
+        program = self.packed()
         regions = {Region[name.upper()]: bytearray(size) for name, size in sizes.items()}
         return {Region.IMAGE: self.data + program, **regions}, len(self.data), len(program)
 
 
-def copy_program(config, data, **fields):
+def copy_program(config, data, **changes):
     """Copies `data`, a whole number of array columns, through the array to the output region."""
-    program = Program()
+    program = Program(config)
     program.fill(Target.MAP, data)
-    program.fill(Target.SEGMENTS, SEGMENT.pack(count=1, weight=1, operand=Operand.IMMEDIATE))
+    program.fill(Target.SEGMENTS, Segment(weight=1, operand=Operand.IMMEDIATE).pack(config))
     program.fill(Target.CONSTANTS, pack_constant(0, 2, 1, Rounding.ONCE) * config.lanes)
-    pixels = len(data) // config.cols
+    pixels, cols = len(data) // config.cols, config.cols
     program.compute(
-        **dict(pixels=pixels, out_pixels=pixels, width=len(data), depthwise=1, uniform=1, to_dram=1)
-        | dict.fromkeys(("group_width", "tail", "pixel_step", "out_pixel_step"), config.cols)
-        | {"region": Region.OUTPUT, **fields}
+        **dict(pixels=pixels, out_pixels=pixels, width=len(data), depthwise=True, uniform=True),
+        **dict(
+            group_width=cols,
+            tail=cols,
+            pixel_step=cols,
+            out_pixel_step=cols,
+            to_dram=True,
+            region=Region.OUTPUT,
+        ),
     )
+    program.commands[-1] = replace(program.commands[-1], **changes)
     return program
 
 
@@ -86,6 +102,7 @@ def random_program(config, seed):
         return pick(1, odds) == 1
 
     depthwise, wide_input, ring, wide_output = maybe(), maybe(4), maybe(), maybe(3)
+    streamed = ring and not maybe(3)
     elements = config.fetch_bytes // 2 if wide_input else config.fetch_bytes
     group_width = pick(1, min(config.cols, elements) if depthwise else config.cols)
     groups, count, per_group = pick(1, 3), pick(1, 3), maybe(3)
@@ -104,7 +121,7 @@ def random_program(config, seed):
     pitch, start = width + pick(0, 5), pick(0, config.map_bytes // 8)
     slots = span + pick(0, 2) if ring else 1 << 20
 
-    program = Program()
+    program = Program(config)
     program.fill(Target.MAP, rng.bytes(config.map_bytes))
     weights = rng.integers(-128, 128, (64, config.cols, config.rows), np.int8)
     weights[:, :, elements:] = 0
@@ -117,21 +134,21 @@ def random_program(config, seed):
     for index, steps in enumerate(counts * groups):
         operand = Operand(pick(0, 2 if index % count else 1)) if depthwise and maybe() else Operand.WEIGHTS
         row, fixed = pick(0, span - 1), maybe(6)
-        segments += SEGMENT.pack(
+        segments += Segment(
             row=row,
             row_offset=config.map_bytes * 3 // 8 if fixed else row * pitch,
             column=pick(0, 20),
             count=steps,
-            weight=pick(0, 511) if operand else pick(0, 20),
+            weight=pick(0, 2**IMMEDIATE_BITS - 1) if operand else pick(0, 20),
             operand=operand,
             shift=pick(0, 2) if maybe(4) else 0,
             unsigned=maybe(4),
             fixed=fixed,
-        )
-    program.fill(Target.SEGMENTS, segments, 5 * SEGMENT.size)
+        ).pack(config)
+    program.fill(Target.SEGMENTS, segments, 5 * Segment.SIZE)
 
     rounding = Rounding(pick(0, 2))
-    bits = 17 if rounding == Rounding.WIDE else 31
+    bits = WIDE_MULTIPLIER_BITS if rounding == Rounding.WIDE else CONSTANT["multiplier"].bits
     scales = [
         pack_constant(pick(-9999, 9999), pick(0, 2**bits - 1), bits + pick(0, 16), rounding)
         for _ in range(min(config.constant_entries, 24) * config.lanes)
@@ -142,18 +159,24 @@ def random_program(config, seed):
     rows = dict(
         length=width, rows=height, pitch=width + pick(0, 9), destination=start, destination_pitch=pitch
     )
-    program.load(Target.RING if ring else Target.MAP, address=address, ring_rows=slots % 2**16, **rows)
+    program.load(Target.RING if streamed else Target.MAP, address=address, ring_rows=slots % 2**16, **rows)
 
     size = group_width * (1 + wide_output)
     pixel_step = groups * size + pick(0, 2)
     to_dram, limit = maybe() or 16 * pixel_step > config.map_bytes // 2, 2 ** (15 if wide_output else 7)
     program.compute(
-        **dict(wait=ring, rows=out_rows * pool_height, groups=groups, pixels=pixels, warmup=warmup),
+        **dict(wait=streamed, rows=out_rows * pool_height, groups=groups, pixels=pixels, warmup=warmup),
         **dict(segment=5, segments=count, segment_step=count * per_group),
         **dict(
             step=pick(0, 20), group_step=pick(0, 9), pixel_step=pick(0, 9), left=pick(-25, 5), width=width
         ),
-        **dict(top=top, height=height, row_stride=stride, span=span, row_step=stride % slots * pitch),
+        **dict(
+            top=top,
+            height=height,
+            row_stride=stride,
+            span=span * (streamed or not ring),
+            row_step=stride % slots * pitch,
+        ),
         source=(start + (top % slots if ring else top) * pitch) % config.map_bytes,
         **(dict(ring_bytes=slots * pitch, ring_end=start + slots * pitch) if ring else {}),
         **dict(weight=pick(0, 9), weight_step=pick(0, 9), pad_low=pick(0, 255), pad_high=pick(0, 255)),
@@ -162,7 +185,7 @@ def random_program(config, seed):
         **dict(rounding=rounding, zero_point=pick(-99, 99), low=pick(-limit, -99), high=pick(99, limit - 1)),
         **dict(lookup=not wide_output and maybe(3), table=pick(0, config.tables - 1)),
         **dict(pool=pool, pool_width=pool_width, pool_height=pool_height, out_pixels=out_pixels),
-        **dict(reciprocal=pick(0, 2**17 - 1), pool_shift=pick(19, 21), wide_output=wide_output),
+        **dict(reciprocal=pick(0, 2**RECIPROCAL_BITS - 1), pool_shift=pick(19, 21), wide_output=wide_output),
         **dict(
             to_dram=to_dram, region=Region.OUTPUT, address=pick(0, 15) + config.map_bytes // 2 * (not to_dram)
         ),

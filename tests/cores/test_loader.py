@@ -7,7 +7,7 @@ from migen import C
 from litenpu.cores.loader import Loader
 from litenpu.cores.regions import Span
 from litenpu.formats.commands import Region, Target
-from tests.cores.kit import Stage, idle, pulse
+from tests.cores.kit import TINY, Stage, idle, pulse
 from tests.cores.test_writer import masked_bytes
 
 DRAM = random.Random(0).randbytes(4096)
@@ -17,7 +17,7 @@ INPUT = DRAM[800 * Region.INPUT :]
 
 class Rig(Stage):
     def __init__(self, program_words=0):
-        super().__init__(Loader(SPANS, C(3, 29), C(program_words, 29)))
+        super().__init__(Loader(TINY, SPANS, C(3, 29), C(program_words, 29)))
         self.reads = self.receive(self.dut.dram_read)
         self.filled = self.receive(self.dut.fills[Target.MAP], handshake=False)
         self.loads_done = []

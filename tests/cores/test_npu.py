@@ -2,14 +2,15 @@
 
 import copy
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from litenpu.emulator.core import Core
-from litenpu.formats.commands import COMPUTE, COUNTERS, LOAD, Fault, Opcode, Region, Target
+from litenpu.emulator.core import Core, CoreFault
+from litenpu.formats.commands import COUNTERS, Compute, Fault, Load, Operand, Region, Segment, Target
 from tests.cores.bench import Bench, build
-from tests.cores.programs import SMALL, Program, copy_program, random_program
+from tests.cores.programs import ONE_SUM, SMALL, Program, copy_program, random_program
 
 DATA = np.random.default_rng(0).bytes(2048)
 
@@ -44,7 +45,7 @@ def test_random_commands_equal_the_emulator(port_bits, timing):
         assert job == expected, seed
         assert core.read_map(2048, 2048) == emulator.map[2048:], seed
         assert (outcome.command_crc, outcome.data_crc) == (
-            zlib.crc32(b"".join(program.commands)),
+            zlib.crc32(program.packed()),
             emulator.data_crc,
         )
 
@@ -85,9 +86,9 @@ def test_the_trace_has_the_counters_after_each_compute():
 @pytest.mark.parametrize(
     ("command", "fault"),
     [
-        (bytes(COMPUTE.size), Fault.BAD_COMMAND),
-        (LOAD.pack(opcode=Opcode.LOAD, target=7, length=8, rows=1), Fault.BAD_COMMAND),
-        (LOAD.pack(opcode=Opcode.LOAD, region=Region.OUTPUT, length=2049, rows=1), Fault.READ_OUTSIDE_REGION),
+        (bytes(Compute.SIZE), Fault.BAD_COMMAND),
+        (Load(target=7, length=8), Fault.BAD_COMMAND),
+        (Load(region=Region.OUTPUT, length=2049), Fault.READ_OUTSIDE_REGION),
         (copy_program(SMALL, DATA, address=1).commands[-1], Fault.WRITE_OUTSIDE_REGION),
         (copy_program(SMALL, DATA, region=Region.IMAGE).commands[-1], Fault.WRITE_OUTSIDE_REGION),
         (copy_program(SMALL, DATA, ring_bytes=8, span=1).commands[-1], Fault.WATCHDOG),
@@ -101,6 +102,55 @@ def test_a_fault_names_its_command_and_a_soft_reset_recovers(command, fault):
     assert (outcome.fault, outcome.fault_command) == (fault, 4)
     core.reset()
     assert_works(core)
+
+
+def edge_cases():
+    """Each field of a good LOAD and COMPUTE at the values around which a rule could change its mind."""
+    for good in Load(target=Target.MAP), Load(target=Target.RING, ring_rows=1), ONE_SUM:
+        for field in good.layout(SMALL).fields:
+            values = field.range if field.bits <= 5 else (0, 1)
+            if not (field.name == "opcode" and isinstance(good, Load)):
+                yield from (replace(good, **{field.name: value}) for value in values)
+
+
+def test_the_core_and_the_emulator_stop_at_exactly_the_bad_commands():
+    core, reasons = bench(), set()
+    for command in edge_cases():
+        if isinstance(command, Compute) and command.opcode == Load.opcode:
+            continue
+        program = copy_program(SMALL, DATA[:8])
+        program.commands.append(command)
+        job = program.finish(output=8, input=8, scratch=8)
+        expected = (Fault.BAD_COMMAND, 4) if command.problem(SMALL) else None
+        reasons.add(command.problem(SMALL))
+
+        outcome = core.run(*job)
+        core.reset()
+        assert expected == (
+            (outcome.fault, outcome.fault_command) if outcome.fault == Fault.BAD_COMMAND else None
+        ), command
+        try:
+            Core(SMALL).run(*job)
+            stop = None
+        except CoreFault as error:
+            stop = (error.fault, error.index) if error.fault == Fault.BAD_COMMAND else None
+        assert stop == expected, command
+    assert reasons == {None, *(text for kind in (Load, Compute) for _, text in kind.faults(kind(), SMALL))}
+
+
+@pytest.mark.parametrize(
+    "segment", [Segment(count=0, weight=1), Segment(count=3, weight=1, shift=3)], ids=repr
+)
+def test_the_emulator_reads_the_edges_of_a_segment_as_the_core_does(segment):
+    program = copy_program(SMALL, bytes(range(8)))
+    program.commands[-1:-1] = [replace(program.commands[1], address=len(program.data))]
+    program.add(replace(segment, operand=Operand.IMMEDIATE).pack(SMALL))
+    program.commands[-1] = replace(program.commands[-1], wide_output=True, high=9999)
+    job, emulated = program.finish(output=16), program.finish(output=16)
+    bench().run(*job)
+    Core(SMALL).run(*emulated)
+    assert job == emulated
+    assert np.frombuffer(job[0][Region.OUTPUT], "<i2")[1] == (0 if segment.count else 256)
 
 
 @pytest.mark.parametrize("port_bits", [16, 128])
@@ -137,14 +187,12 @@ def random_stream(seed):
     commands = [program.commands[index] for index in rng.integers(-3, 0, 4)]
     program.commands = [program.commands[3]]
     for command in commands:
-        layout = LOAD if len(command) == LOAD.size else COMPUTE
-        values = vars(layout.unpack(command))
+        layout = command.layout(SMALL)
         for field in rng.choice(layout.fields, rng.choice([0, 1, 1, 3, len(layout.fields)])):
             counts = field.name in ("rows", "groups", "pixels", "segments")
-            values[field.name] = (
-                rng.integers(0, 5) if counts else rng.integers(field.range.start, field.range.stop)
-            )
-        program.commands.append(layout.pack(**values))
+            value = rng.integers(0, 5) if counts else rng.integers(field.range.start, field.range.stop)
+            command = replace(command, **{field.name: value})
+        program.commands.append(command)
     return program.finish(output=2048, scratch=64, input=64)
 
 

@@ -7,11 +7,13 @@ from litenpu.formats.commands import Pool
 from litenpu.formats.config import POOL_GAP, Config
 from tests.cores.kit import Stage, command, idle
 
+CONFIG = Config(lanes=2)
+
 
 @pytest.mark.parametrize("stalls", [0, 0.5])
 @pytest.mark.parametrize(("pool", "gaps"), [(Pool.NONE, (7, 2)), (Pool.MAX, (7, POOL_GAP))])
 def test_sums_are_as_far_apart_as_their_beats(pool, gaps, stalls):
-    dut = Pacer(Config(lanes=2), command(group_width=13, tail=3, pool=pool))
+    dut = Pacer(CONFIG, command(CONFIG, group_width=13, tail=3, pool=pool))
     stage = Stage(dut, stalls=stalls)
     steps = stage.receive(dut.source, handshake=False)
 
@@ -31,7 +33,7 @@ def test_sums_are_as_far_apart_as_their_beats(pool, gaps, stalls):
 
 
 def test_no_sum_ends_without_room():
-    dut = Pacer(Config(), command(group_width=1, tail=1))
+    dut = Pacer(CONFIG, command(CONFIG, group_width=1, tail=1))
     stage = Stage(dut)
     steps = stage.receive(dut.source, handshake=False)
 

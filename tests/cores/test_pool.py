@@ -4,7 +4,7 @@ import pytest
 from litenpu.cores.datapath import Datapath
 from litenpu.cores.pool import PoolUnit
 from litenpu.cores.primitives import PORTABLE
-from litenpu.formats.commands import SEGMENT, Pool, Target
+from litenpu.formats.commands import Pool, Segment, Target
 from litenpu.formats.config import POOL_GAP
 from tests.cores.kit import TINY, Stage, command, idle, numbered, pulse, until, values_of
 
@@ -64,7 +64,7 @@ def test_idle_units_keep_their_enables_low(mode):
             yield
 
     def drive():
-        yield from stage.fill(dut.fills[Target.SEGMENTS], SEGMENT.pack(count=1))
+        yield from stage.fill(dut.fills[Target.SEGMENTS], Segment().pack(TINY))
         assert not enabled
         yield dut.room.eq(1)
         yield from pulse(dut.start)

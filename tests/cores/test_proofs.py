@@ -16,7 +16,7 @@ from litenpu.cores.line_buffer import WaterLevel
 from litenpu.cores.regions import Span
 from litenpu.cores.window import WindowWalker
 from litenpu.formats.commands import Region, Target
-from tests.cores.kit import command
+from tests.cores.kit import TINY, command
 
 pytestmark = pytest.mark.full
 
@@ -52,7 +52,7 @@ class Ring(Model):
         compute = command(groups=1, pixels=1, segments=1, **window)
         self.walker = walker = WindowWalker(compute)
         self.level = level = WaterLevel(compute)
-        self.splitter = splitter = LoadSplitter(dict.fromkeys(Region, Span(C(0, 29), C(0, 29))))
+        self.splitter = splitter = LoadSplitter(TINY, dict.fromkeys(Region, Span(C(0, 29), C(0, 29))))
 
         begun = Signal()
         self.sync += begun.eq(1)

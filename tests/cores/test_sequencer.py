@@ -8,7 +8,7 @@ from tests.cores.programs import Program
 
 
 def start(program, cut=0):
-    data = b"".join(program.commands)
+    data = program.packed()
     words = [{"data": int.from_bytes(data[at : at + 8], "little")} for at in range(0, len(data) - cut, 8)]
     stage = Stage(Sequencer(TINY, C(len(words), 29)))
 
@@ -21,7 +21,7 @@ def start(program, cut=0):
 
 
 def test_commands_wait_for_what_they_depend_on_and_no_more():
-    program = Program()
+    program = Program(TINY)
     program.load(Target.MAP, length=1)
     program.load(Target.MAP, length=2)
     program.compute(wait=1, out_pixel_step=12345)
@@ -61,7 +61,7 @@ def test_commands_wait_for_what_they_depend_on_and_no_more():
     ],
 )
 def test_a_bad_or_cut_command_is_a_fault(change, cut):
-    program = Program()
+    program = Program(TINY)
     program.load(Target.NONE, length=1)
     program.compute(**change, wait=1)
     stage, dut, _ = start(program, cut)

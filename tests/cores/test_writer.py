@@ -53,7 +53,7 @@ def test_results_get_their_addresses(lanes, wide):
 
 
 def write(pieces, to_dram, region):
-    dut = Writer(SPANS)
+    dut = Writer(TINY, SPANS)
     stage, seen = Stage(dut, stalls=0.5), {}
     words = stage.receive(dut.dram if to_dram else dut.fill)
 

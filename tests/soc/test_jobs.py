@@ -12,7 +12,7 @@ from litenpu.compiler import compile_graph
 from litenpu.emulator import Emulator
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats import protocol
-from litenpu.formats.commands import COMPUTE, COUNTERS, LOAD, NONZERO, Opcode, Region, Target
+from litenpu.formats.commands import COUNTERS, Compute, Load, Region, Target
 from litenpu.formats.image import HEADER, STEP, StepKind, aligned
 from litenpu.formats.protocol import JOB, MAILBOX_STATUS, REPLY, JobKind, State, Status
 from litenpu.link.mailbox import Mailbox
@@ -171,21 +171,20 @@ def test_calls_that_make_no_sense_are_refused(device):
         device.read_region(handle, Region.OUTPUT, 0, 4096)
 
 
-GOOD_LOAD = LOAD.pack(opcode=Opcode.LOAD, target=Target.MAP, region=Region.INPUT, length=8, rows=1)
+GOOD_LOAD = Load(target=Target.MAP, region=Region.INPUT, length=8).pack(SMALL)
 
 
 def write_past_the_output(image):
     """A COMPUTE whose result would land on the first bytes after the output region."""
-    fields = dict.fromkeys(NONZERO[Opcode.COMPUTE], 1)
     address = aligned(HEADER.unpack(image).output_bytes)
-    return COMPUTE.pack(opcode=Opcode.COMPUTE, **fields, to_dram=1, region=Region.OUTPUT, address=address)
+    return Compute(to_dram=True, region=Region.OUTPUT, address=address).pack(SMALL)
 
 
 @pytest.mark.parametrize(
     ("fault", "command"),
     [
-        ("BAD_COMMAND", lambda image: bytes(LOAD.size)),
-        ("READ_OUTSIDE_REGION", lambda image: LOAD.pack(**vars(LOAD.unpack(GOOD_LOAD)) | {"length": 4096})),
+        ("BAD_COMMAND", lambda image: bytes(Load.SIZE)),
+        ("READ_OUTSIDE_REGION", lambda image: Load(region=Region.INPUT, length=4096).pack(SMALL)),
         ("WRITE_OUTSIDE_REGION", write_past_the_output),
     ],
 )
@@ -233,7 +232,7 @@ def test_damage_to_a_loaded_image_is_found_and_mended(soc, device, caplog, part)
     offset = {
         "steps": HEADER.unpack(image).steps + 2 * STEP.size + 24,
         "program": program.offset + program.size - 8,
-        "weights": LOAD.unpack(image, setup.offset).address,
+        "weights": Load.unpack(SMALL, image, setup.offset).address,
         "kernel": kernel.offset + kernel.size // 8 * 4,
     }[part]
     with open_bus(soc) as bus:

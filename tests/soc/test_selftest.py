@@ -7,7 +7,7 @@ import pytest
 
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import BOARDS
-from litenpu.formats.commands import COMPUTE
+from litenpu.formats.commands import Compute
 from litenpu.formats.protocol import JobKind
 from litenpu.link import RemoteDevice
 from litenpu.selftest import verdict
@@ -61,12 +61,12 @@ def test_the_command_passes_and_leaves_a_clients_model_loaded(soc, device, cli, 
 
 
 def wrong_answer(script):
-    script.compute(noise(0, 1, 4, 1), script.segments(**NOTHING), depthwise=1)
+    script.compute(noise(0, 1, 4, 1), script.segments(NOTHING), depthwise=1)
 
 
 def bad_command(script):
     wrong_answer(script)
-    script._program += bytes(COMPUTE.size)
+    script._program += bytes(Compute.SIZE)
 
 
 @pytest.fixture

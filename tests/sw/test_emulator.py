@@ -1,5 +1,7 @@
 """The emulator's own behaviour. Its arithmetic is compared with numpy and the RTL elsewhere."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,13 +9,14 @@ from litenpu.emulator import Emulator
 from litenpu.emulator.core import Core, CoreFault
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import BOARDS
-from litenpu.formats.commands import COMPUTE, LOAD, NONZERO, Fault, Opcode, Region, Target
+from litenpu.formats.commands import Compute, Fault, Load, Region, Target
 from litenpu.formats.image import HEADER
+from tests.cores.programs import SMALL, random_program
 from tests.kit.evaluator import Evaluation
 from tests.sw.schedule.networks import ULX3S, Sketch, compiled, random_inputs
 
-GOOD_LOAD = LOAD.pack(opcode=Opcode.LOAD, target=Target.MAP, region=Region.INPUT, length=8, rows=1)
-ONES = dict.fromkeys(NONZERO[Opcode.COMPUTE], 1) | {"opcode": Opcode.COMPUTE}
+CONFIG = ULX3S.config
+GOOD_LOAD = Load(target=Target.MAP, region=Region.INPUT, length=8).pack(CONFIG)
 
 
 def network(seed):
@@ -25,9 +28,9 @@ def network(seed):
     ("command", "fault"),
     [
         (bytes(24), Fault.BAD_COMMAND),
-        (COMPUTE.pack(**ONES)[:40], Fault.BAD_COMMAND),
-        (COMPUTE.pack(**ONES | {"rows": 0}), Fault.BAD_COMMAND),
-        (LOAD.pack(opcode=Opcode.LOAD, region=Region.INPUT, length=9, rows=1), Fault.READ_OUTSIDE_REGION),
+        (Compute().pack(CONFIG)[:40], Fault.BAD_COMMAND),
+        (Compute(rows=0).pack(CONFIG), Fault.BAD_COMMAND),
+        (Load(region=Region.INPUT, length=9).pack(CONFIG), Fault.READ_OUTSIDE_REGION),
     ],
 )
 def test_a_fault_names_its_command(command, fault):
@@ -35,6 +38,21 @@ def test_a_fault_names_its_command(command, fault):
     with pytest.raises(CoreFault) as caught:
         Core(ULX3S.config).run({Region.IMAGE: program, Region.INPUT: bytearray(8)}, 0, len(program))
     assert (caught.value.fault, caught.value.index) == (fault, 1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_bytes_in_the_segment_memory_run_and_stay_within_the_output(seed):
+    program = random_program(SMALL, seed)
+    command = replace(program.commands.pop(), to_dram=True, address=0, segment=SMALL.segment_entries - 1)
+    garbage = np.random.default_rng(seed).bytes(1024)
+    program.fill(Target.SEGMENTS, garbage if seed % 4 else bytes(len(garbage)))
+    program.commands.append(command)
+    regions, *place = program.finish(output=4096)
+    regions[Region.OUTPUT][:] = background = garbage * 4
+    Core(SMALL).run(regions, *place)
+    end = command.rows // command.pool_height * command.out_row_step
+    assert regions[Region.OUTPUT][:end] != background[:end]
+    assert regions[Region.OUTPUT][end:] == background[end:]
 
 
 def test_models_that_take_turns_load_their_weights_again():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from litenpu.analysis.figures import Figures, by_layer
 from litenpu.compiler import timing
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import COMPUTE, LOAD, SEGMENT, Opcode, Target
+from litenpu.formats.commands import Compute, Load, Segment, Target
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import KERNEL
 from litenpu.formats.program import read_commands, read_steps
@@ -67,15 +67,17 @@ def _program(
     timeline = timing.Timeline(board, step.size)
     totals = {"steps": 0, "output_wait": 0, "read_bytes": 0, "write_bytes": 0}
     records, busy = [], 0.0
-    for command in read_commands(image[step.offset : step.offset + step.size]):
-        if command.opcode == Opcode.LOAD:
+    for command in read_commands(image[step.offset : step.offset + step.size], board.config):
+        if isinstance(command, Load):
             transfer = timing.transfer(vars(command), board)
             timeline.load(transfer, command.barrier)
-            totals["read_bytes"] += LOAD.size + transfer.size
+            totals["read_bytes"] += Load.SIZE + transfer.size
             if command.target == Target.SEGMENTS:
-                starts = range(command.address, command.address + command.length, SEGMENT.size)
-                first = command.destination // SEGMENT.size
-                counts[first : first + len(starts)] = [SEGMENT.unpack(image, at).count for at in starts]
+                starts = range(command.address, command.address + command.length, Segment.SIZE)
+                first = command.destination // Segment.SIZE
+                counts[first : first + len(starts)] = [
+                    Segment.unpack(board.config, image, at).count for at in starts
+                ]
             continue
         lists = range(command.groups if command.segment_step else 1)
         firsts = (command.segment + group * command.segment_step for group in lists)
@@ -86,7 +88,7 @@ def _program(
         totals["output_wait"] += round(
             max(0, max(work.cycles, work.write_cycles) - work.steps - work.overhead)
         )
-        totals["read_bytes"] += COMPUTE.size
+        totals["read_bytes"] += Compute.SIZE
         totals["write_bytes"] += work.write_bytes
         records.append({**totals, "load_wait": -round(busy)})
     cycles = timeline.finish()

@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass
 
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import CONSTANT, SEGMENT
+from litenpu.formats.commands import CONSTANT, POOL_TOTAL_BITS, TABLE_BYTES, Segment
 from litenpu.formats.config import WORD_BYTES, Config
 
 
@@ -52,9 +52,9 @@ def _block_rams(config: Config) -> int:
         (slices, 8 * WORD_BYTES, config.weight_bytes // WORD_BYTES // slices),
         (config.fetch_bytes, 8, config.map_bytes // config.fetch_bytes),
         (config.lanes, CONSTANT.bits, config.constant_entries),
-        (1, SEGMENT.bits, config.segment_entries),
-        (config.lanes, 32, 64 * config.tables),
-        (1, 18 * config.lanes, config.pool_slots),
+        (1, Segment.layout(config).bits, config.segment_entries),
+        (config.lanes, 32, config.tables * TABLE_BYTES // WORD_BYTES),
+        (1, POOL_TOTAL_BITS * config.lanes, config.pool_slots),
     )
     return sum(
         copies * min(-(-bits // width) * -(-depth // words) for width, words in _RAM_SHAPES)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from litenpu.formats import commands, config, image, kernels
-from litenpu.formats.markdown import enumeration, layout_table
+from litenpu.formats.markdown import enumeration, layout_table, record_table
 from litenpu.image import archive
 
 _NOTE = "<!-- Generated: python -m litenpu.compiler.reference docs -->"
@@ -20,6 +20,10 @@ _COMMANDS = """\
 Fields are packed from bit 0 upwards, in little-endian bytes. [The compiler](compiler.md) writes the programs,
 and [an image](image-format.md) holds them.
 
+A command has the same size on every core, but a width marked † follows from the core's `Config`, and moves
+the fields after it. The tables show the core of `ulx3s` and `ecpix5`. The core and the emulator
+stop at a bad LOAD or COMPUTE with `BAD_COMMAND`. They do not check segments.
+
 ## LOAD
 
 {load}
@@ -29,8 +33,6 @@ and [an image](image-format.md) holds them.
 {compute}
 
 ## Segment
-
-One entry of the segment memory: a run of steps within a sum.
 
 {segment}
 
@@ -125,13 +127,7 @@ data classes, and `root` has the fields of `litenpu.image.Image`. Nothing is unp
 def pages() -> dict[str, str]:
     """The text of each page, by its file's name."""
     enumerations = ("Opcode", "Region", "Target", "Operand", "Rounding", "Pool", "Fault")
-    command_layouts = (
-        commands.LOAD,
-        commands.COMPUTE,
-        commands.SEGMENT,
-        commands.CONSTANT,
-        commands.COUNTERS,
-    )
+    records = (commands.Load, commands.Compute, commands.Segment)
     image_layouts = (image.HEADER, image.STEP, image.PORT, kernels.KERNEL, config.CONFIG)
     return {
         "commands.md": _COMMANDS.format(
@@ -140,7 +136,8 @@ def pages() -> dict[str, str]:
             constant_size=commands.CONSTANT.size,
             table_bytes=commands.TABLE_BYTES,
             enumerations="\n\n".join(enumeration(getattr(commands, name)) for name in enumerations),
-            **{layout.name: layout_table(layout) for layout in command_layouts},
+            **{layout.name: layout_table(layout) for layout in (commands.CONSTANT, commands.COUNTERS)},
+            **{kind.__name__.lower(): record_table(kind, config.Config()) for kind in records},
         ),
         "image-format.md": _IMAGE.format(
             note=_NOTE,

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import COMPUTE, LOAD, Target
+from litenpu.formats.commands import Compute, Load, Target
 from litenpu.formats.config import POOL_GAP, WORD_BYTES, Config
 
 COMMAND_GAP = 55
@@ -172,7 +172,7 @@ class Timeline:
         self._ring: Transfer | None = None
 
     def load(self, transfer: Transfer, barrier: bool = False) -> None:
-        self._fetch(LOAD.size)
+        self._fetch(Load.SIZE)
         if barrier or transfer.ring_rows:
             self._settle()
         if transfer.ring_rows:
@@ -181,7 +181,7 @@ class Timeline:
             self._queue.append(transfer.cycles + (0 if self._queue else DRAM_LATENCY))
 
     def compute(self, work: Work, wait: int = 0) -> None:
-        self._fetch(COMPUTE.size)
+        self._fetch(Compute.SIZE)
         self._settle()
         while len(self._queue) > (0 if self._ring else wait):
             self._now += self._queue.popleft()

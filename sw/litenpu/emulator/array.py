@@ -2,33 +2,47 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.formats.commands import SEGMENT, Operand
+from litenpu.formats.commands import IMMEDIATE_BITS, LONGEST_SEGMENT, NO_PRODUCTS, Compute, Operand, Segment
 from litenpu.formats.config import Config
 
 _BATCH_ELEMENTS = 1 << 20
 
 
-class Walk:
-    """The steps of one COMPUTE. Each of `steps`' arrays has one value for every group and step.
+class Steps(NamedTuple):
+    """By (group, step): the fields of each step's `Segment`, and which step of it this is.
 
     Groups with fewer steps than the others are filled up with steps that are not `real`.
     """
 
-    def __init__(self, config: Config, command: SimpleNamespace, segments: bytes) -> None:
+    row: NDArray[np.int64]
+    row_offset: NDArray[np.int64]
+    column: NDArray[np.int64]
+    weight: NDArray[np.int64]
+    operand: NDArray[np.int64]
+    shift: NDArray[np.int64]
+    unsigned: NDArray[np.int64]
+    fixed: NDArray[np.int64]
+    nth: NDArray[np.int64]
+    real: NDArray[np.int64]
+
+
+class Walk:
+    """The steps of one COMPUTE, from what `segments_of` gives."""
+
+    def __init__(self, config: Config, command: Compute, segments: bytes) -> None:
         self.config, self.command = config, command
-        self.steps = steps = _unroll(command, segments)
+        self.steps = steps = _unroll(config, command, segments)
         stride = 2 if command.wide_input else 1
         count = command.group_width if command.depthwise else config.rows
         self.element_offsets = np.arange(count) * stride
 
         groups = command.groups if command.group_step or command.segment_step else 1
-        own = np.arange(groups)[:, None] * command.group_step + steps.column + steps.index * command.step
+        own = np.arange(groups)[:, None] * command.group_step + steps.column + steps.nth * command.step
         moving = command.left + np.arange(command.pixels)[:, None] * command.pixel_step
         self.columns = own[:, None, :] + np.where(steps.fixed[:, None, :], 0, moving)
         columns = self.columns[..., None] + self.element_offsets
@@ -42,13 +56,13 @@ class Walk:
             steps.fixed, steps.row_offset, self._wrap(self._row_starts() + steps.row_offset)
         )
         self.words = command.weight + np.arange(command.groups)[:, None] * command.weight_step
-        self.words = (self.words + steps.weight + steps.index) % config.weight_words
+        self.words = (self.words + steps.weight + steps.nth) % config.weight_words
 
     def _wrap(self, address: Any) -> Any:
         return address - self.command.ring_bytes * (address >= self.command.ring_end)
 
     def _row_starts(self) -> NDArray[np.int64]:
-        starts = [self.command.source]
+        starts = [self._wrap(self.command.source) % self.config.map_bytes]
         for _ in range(self.command.rows - 1):
             starts.append(self._wrap(starts[-1] + self.command.row_step) % self.config.map_bytes)
         return np.array(starts)[:, None, None]
@@ -101,7 +115,7 @@ class Walk:
         if self.command.depthwise:
             weights = weights[..., : 2 * config.taps : 2]
             if steps.operand.any():
-                immediate = (steps.weight + 256) % 512 - 256
+                immediate = steps.weight << 64 - IMMEDIATE_BITS >> 64 - IMMEDIATE_BITS
                 weights *= (steps.operand == Operand.WEIGHTS)[..., None, None]
                 weights[..., 0] += np.where(steps.operand == Operand.IMMEDIATE, immediate, 0)[..., None]
         return weights
@@ -116,14 +130,13 @@ class Walk:
             if steps.unsigned.any():
                 elements = np.where(steps.unsigned[:, None, :, None], batch, elements)
             pieces.append(multiply(elements).astype(np.int64))
-        sums = np.concatenate(pieces)
-        if command.each:
-            sums = sums.reshape(command.rows, command.groups, -1, command.group_width)
-        return sums[:, :, command.warmup :]
+        sums = np.concatenate(pieces)[:, :, command.warmup :]
+        return sums.reshape(command.rows, command.groups, -1, command.group_width) if command.each else sums
 
     def multiplier(self, words: bytes) -> Callable[[Any], Any]:
         """What turns elements into sums, with these weight words."""
-        weights, gains = self._unpack(words), (self.steps.real * 256.0**self.steps.shift)[..., None]
+        adds = self.steps.real * (self.steps.shift != NO_PRODUCTS)
+        weights, gains = self._unpack(words), (adds * 256.0**self.steps.shift)[..., None]
         if self.command.depthwise:
             return lambda elements: self._depthwise(elements, weights, gains)
         paired = self.config.rows // 2 * 2
@@ -163,18 +176,24 @@ def _delayed(elements: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
     return np.roll(elements.reshape(-1, elements.shape[-1]), steps, axis=0).reshape(elements.shape)
 
 
-def _unroll(command: SimpleNamespace, segments: bytes) -> SimpleNamespace:
-    names = [field.name for field in SEGMENT.fields]
-    entries = np.array(
-        [list(vars(SEGMENT.unpack(segments, at)).values()) for at in range(0, len(segments), SEGMENT.size)]
-    )
+def segments_of(command: Compute, memory: bytearray) -> bytes:
+    """The entries that a COMPUTE reads: one list, or one for each group. Addresses wrap."""
+    entries = np.frombuffer(memory, f"V{Segment.SIZE}")
+    firsts = command.segment + np.arange(command.groups if command.segment_step else 1) * command.segment_step
+    return bytes(entries[(firsts[:, None] + np.arange(command.segments)) % len(entries)].tobytes())
+
+
+def _unroll(config: Config, command: Compute, data: bytes) -> Steps:
+    layout = Segment.layout(config)
+    fields = [list(vars(layout.unpack(data, at)).values()) for at in range(0, len(data), Segment.SIZE)]
+    names = [field.name for field in layout.fields]
     lists = []
-    for group in range(command.groups if command.segment_step else 1):
-        own = entries[group * command.segment_step :][: command.segments]
-        counts = own[:, names.index("count")]
+    for own in np.reshape(fields, (-1, command.segments, len(names))):
+        counts = (own[:, names.index("count")] - 1) % (LONGEST_SEGMENT + 1) + 1
         index = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
         lists.append(np.column_stack([np.repeat(own, counts, axis=0), index, np.ones_like(index)]))
     table = np.zeros((len(lists), max(map(len, lists)), len(names) + 2), np.int64)
     for group, steps in enumerate(lists):
         table[group, : len(steps)] = steps
-    return SimpleNamespace(**dict(zip([*names, "index", "real"], np.moveaxis(table, 2, 0), strict=True)))
+    columns = dict(zip([*names, "nth", "real"], np.moveaxis(table, 2, 0), strict=True))
+    return Steps(*(columns[name] for name in Steps._fields))

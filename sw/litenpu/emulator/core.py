@@ -3,25 +3,15 @@
 import functools
 import zlib
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.emulator import output_stage
-from litenpu.emulator.array import Walk
+from litenpu.emulator.array import Walk, segments_of
 from litenpu.errors import DeviceError
-from litenpu.formats.commands import (
-    CONSTANT,
-    NONZERO,
-    SEGMENT,
-    TABLE_BYTES,
-    Fault,
-    Opcode,
-    Region,
-    Target,
-)
+from litenpu.formats.commands import Command, Compute, Fault, Load, Region, Target, awaits_ring, memory_bytes
 from litenpu.formats.config import Config
 from litenpu.formats.program import dma_spans, read_commands
 
@@ -38,12 +28,12 @@ class CoreFault(DeviceError):
 
 
 @functools.lru_cache(maxsize=16)
-def _decode(program: bytes) -> list[SimpleNamespace | None]:
+def _decode(program: bytes, config: Config) -> list[Command | None]:
     """A program's commands, ending with None at a bad one."""
-    commands: list[SimpleNamespace | None] = []
+    commands: list[Command | None] = []
     try:
-        for command in read_commands(program):
-            if not all(getattr(command, name) for name in NONZERO[command.opcode]):
+        for command in read_commands(program, config):
+            if command.problem(config):
                 return [*commands, None]
             commands.append(command)
     except ValueError:
@@ -56,18 +46,11 @@ class Core:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.map = bytearray(config.map_bytes)
-        self.memories = {
-            Target.MAP: self.map,
-            Target.RING: self.map,
-            Target.WEIGHTS: bytearray(config.weight_bytes),
-            Target.CONSTANTS: bytearray(config.constant_entries * config.lanes * CONSTANT.size),
-            Target.SEGMENTS: bytearray(config.segment_entries * SEGMENT.size),
-            Target.TABLES: bytearray(config.tables * TABLE_BYTES),
-        }
+        self.memories = {target: bytearray(size) for target, size in memory_bytes(config).items()}
+        self.map = self.memories[Target.RING] = self.memories[Target.MAP]
         self.data_crc = 0
         self._held = np.zeros(config.cols, np.int64)
-        self._ring: SimpleNamespace | None = None
+        self._ring: Load | None = None
         self._index = 0
 
     def run(self, regions: Regions, offset: int, size: int) -> None:
@@ -75,19 +58,18 @@ class Core:
         self.data_crc = 0
         if offset + size > len(regions[Region.IMAGE]):
             raise CoreFault(Fault.READ_OUTSIDE_REGION, 0)
-        for self._index, command in enumerate(_decode(bytes(regions[Region.IMAGE][offset : offset + size]))):
+        commands = _decode(bytes(regions[Region.IMAGE][offset : offset + size]), self.config)
+        for self._index, command in enumerate(commands):
             if command is None:
                 raise CoreFault(Fault.BAD_COMMAND, self._index)
-            if command.opcode == Opcode.LOAD:
+            if isinstance(command, Load):
                 self.load(command, regions)
             else:
                 self.compute(command, regions)
 
-    def load(self, load: SimpleNamespace, regions: Regions) -> None:
+    def load(self, load: Load, regions: Regions) -> None:
         """Run a LOAD. The rows of a RING arrive as its COMPUTE asks for them."""
         region = regions.get(load.region, bytearray())
-        if load.target > max(Target):
-            raise CoreFault(Fault.BAD_COMMAND, self._index)
         if load.address + (load.rows - 1) * load.pitch + load.length > len(region):
             raise CoreFault(Fault.READ_OUTSIDE_REGION, self._index)
         if load.checked:
@@ -98,18 +80,14 @@ class Core:
         elif load.target != Target.NONE:
             self._copy_rows(load, regions, range(load.rows))
 
-    def walk(self, command: SimpleNamespace) -> Walk:
+    def walk(self, command: Compute) -> Walk:
         """The steps of a COMPUTE, from the segments that are loaded now."""
-        count = command.segments + (command.groups - 1) * command.segment_step
-        start = command.segment * SEGMENT.size
-        memory, size = self.memories[Target.SEGMENTS], count * SEGMENT.size
-        segments = bytes((memory * 2 if start + size > len(memory) else memory)[start : start + size])
-        return _walk(self.config, tuple(vars(command).items()), segments)
+        return _walk(self.config, command, segments_of(command, self.memories[Target.SEGMENTS]))
 
-    def compute(self, command: SimpleNamespace, regions: Regions) -> None:
+    def compute(self, command: Compute, regions: Regions) -> None:
         """Run a COMPUTE."""
         walk = self.walk(command)
-        ring = self._ring if command.ring_bytes else None
+        ring = self._ring if awaits_ring(command) else None
         arrived = 0
 
         def fill(row: int) -> None:
@@ -122,6 +100,7 @@ class Core:
         elements = [walk.fetch(self.map, rows, fill if ring else None) for rows in walk.row_batches()]
         if ring is not None:
             self._copy_rows(ring, regions, range(arrived, ring.rows))
+            self._ring = None
         sums = walk.sums(elements, self.memories[Target.WEIGHTS])
         if command.resume:
             sums[0, 0, 0] += self._held[: command.group_width]
@@ -131,10 +110,10 @@ class Core:
         results = output_stage.finish(command, sums, self.config, self.memories)
         self._write(walk, results, regions)
 
-    def _copy_rows(self, load: SimpleNamespace, regions: Regions, rows: range) -> None:
+    def _copy_rows(self, load: Load, regions: Regions, rows: range) -> None:
         memory, region = self.memories[load.target], regions[load.region]
         for row in rows:
-            slot = row % max(1, load.ring_rows) if load.target == Target.RING else row
+            slot = row % load.ring_rows if load.target == Target.RING else row
             source = load.address + row * load.pitch
             start = (load.destination + slot * load.destination_pitch) % len(memory)
             data = region[source : source + load.length]
@@ -151,14 +130,12 @@ class Core:
             np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data[:, used]
             return
         region = regions.get(command.region, bytearray())
-        if command.region not in (Region.SCRATCH, Region.OUTPUT) or addresses.max() >= len(region):
+        if command.region not in (Region.SCRATCH, Region.OUTPUT) or addresses.max(initial=-1) >= len(region):
             raise CoreFault(Fault.WRITE_OUTSIDE_REGION, self._index)
         np.frombuffer(region, np.uint8)[addresses] = data[:, used]
 
 
-@functools.lru_cache(maxsize=256)
-def _walk(config: Config, command: tuple[tuple[str, int], ...], segments: bytes) -> Walk:
-    return Walk(config, SimpleNamespace(**dict(command)), segments)
+_walk = functools.lru_cache(maxsize=256)(Walk)
 
 
 @functools.lru_cache(maxsize=16)

@@ -2,23 +2,33 @@
 
 import functools
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.formats.commands import ACCUMULATOR_BITS, CONSTANT, Pool, Rounding, Target
+from litenpu.formats.commands import (
+    ACCUMULATOR_BITS,
+    CONSTANT,
+    NUDGE_BIT,
+    POOL_TOTAL_BITS,
+    TABLE_ENTRIES,
+    Compute,
+    Pool,
+    Rounding,
+    Target,
+    unpack_constant,
+)
 from litenpu.formats.config import WORD_BYTES, Config
-
-_BIAS_BITS = CONSTANT["bias"].bits
-_WIDE_MULTIPLIER_BITS = 17
 
 
 def finish(
-    command: SimpleNamespace, sums: NDArray[np.int64], config: Config, memories: Mapping[Target, bytearray]
+    command: Compute, sums: NDArray[np.int64], config: Config, memories: Mapping[Target, bytearray]
 ) -> NDArray[Any]:
     """The results as (row, group, pixel, column)."""
+    wanted = command.out_pixels * (command.pool_width if command.pool else 1)
+    if sums.shape[2] != wanted:  # The results are undefined.
+        sums = np.resize(sums, (command.rows, command.groups, wanted, command.group_width))
     entries = np.frombuffer(memories[Target.CONSTANTS], np.uint8).reshape(-1, CONSTANT.size)
     constants = entries[constant_indices(command, config)]
     bias, multiplier, shift = _decode(constants.tobytes(), command.rounding).reshape(3, command.groups, 1, -1)
@@ -26,11 +36,11 @@ def finish(
     values = np.minimum(np.maximum(values + command.zero_point, command.low), command.high).astype(np.int64)
     if command.lookup:
         words = np.frombuffer(memories[Target.TABLES], np.int8).reshape(config.tables, -1, WORD_BYTES)
-        values = words[command.table % config.tables, :, : WORD_BYTES // 2].ravel()[values & 0xFF]
+        values = words[command.table, :, : WORD_BYTES // 2].ravel()[values % TABLE_ENTRIES]
     return _pool(command, values) if command.pool else values
 
 
-def constant_indices(command: SimpleNamespace, config: Config) -> NDArray[np.int64]:
+def constant_indices(command: Compute, config: Config) -> NDArray[np.int64]:
     """Where each (group, column) finds its scale, in units of `CONSTANT.size`."""
     columns = np.arange(command.group_width)
     per_group = 0 if command.uniform else -(-command.group_width // config.lanes) * config.lanes
@@ -39,7 +49,7 @@ def constant_indices(command: SimpleNamespace, config: Config) -> NDArray[np.int
     return np.asarray(indices % (config.constant_entries * config.lanes))
 
 
-def addresses(command: SimpleNamespace) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def addresses(command: Compute) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Where each row's bytes go, and which of a row's (group, pixel, byte) those are."""
     itemsize = 2 if command.wide_output else 1
     groups, pixels, columns = np.indices(
@@ -53,14 +63,10 @@ def addresses(command: SimpleNamespace) -> tuple[NDArray[np.int64], NDArray[np.b
 
 
 @functools.lru_cache(maxsize=256)
-def _decode(constants: bytes, rounding: int) -> NDArray[np.int64]:
-    scales = [CONSTANT.unpack(constants, at) for at in range(0, len(constants), CONSTANT.size)]
-    bias, multiplier, shift = fields = np.array([(s.bias, s.multiplier, s.shift) for s in scales]).T.copy()
-    if rounding == Rounding.WIDE:
-        bias |= multiplier >> _WIDE_MULTIPLIER_BITS << _BIAS_BITS
-        multiplier %= 1 << _WIDE_MULTIPLIER_BITS
-    shift[shift == 0] = 1
-    return fields
+def _decode(constants: bytes, rounding: Rounding) -> NDArray[np.int64]:
+    entries = (constants[at : at + CONSTANT.size] for at in range(0, len(constants), CONSTANT.size))
+    scales = np.array([unpack_constant(int.from_bytes(entry, "little"), rounding) for entry in entries]).T
+    return np.stack([*scales[:2], np.maximum(scales[2], 1)])
 
 
 def _wrap(values: NDArray[np.int64], bits: int) -> NDArray[np.int64]:
@@ -68,21 +74,28 @@ def _wrap(values: NDArray[np.int64], bits: int) -> NDArray[np.int64]:
 
 
 def _scale(totals: Any, multiplier: Any, shift: Any, rounding: int) -> Any:
-    totals = _wrap(totals, ACCUMULATOR_BITS if rounding == Rounding.WIDE else _BIAS_BITS)
+    totals = _wrap(totals, ACCUMULATOR_BITS if rounding == Rounding.WIDE else CONSTANT["bias"].bits)
     half = 1 << shift - 1
     if rounding == Rounding.TWICE:
-        nudge = np.where(shift > 31, 1 << 30, 0)
+        nudge = np.where(shift > NUDGE_BIT + 1, 1 << NUDGE_BIT, 0)
         half = np.where(totals < 0, half - nudge, half + nudge)
     if int(np.abs(totals).max()) * int(multiplier.max()) >= 1 << 61:
         totals, multiplier, half, shift = (part.astype(object) for part in (totals, multiplier, half, shift))
     return totals * multiplier + half >> shift
 
 
-def _pool(command: SimpleNamespace, values: NDArray[Any]) -> NDArray[Any]:
-    rows, width = command.rows // command.pool_height, command.out_pixels * command.pool_width
-    shape = (rows, command.pool_height, command.groups, command.out_pixels, command.pool_width, -1)
-    windows = values[: rows * command.pool_height, :, :width].reshape(shape)
+def _pool(command: Compute, values: NDArray[Any]) -> NDArray[Any]:
+    rows = command.rows // command.pool_height
+    shape = (
+        rows,
+        command.pool_height,
+        command.groups,
+        command.out_pixels,
+        command.pool_width,
+        command.group_width,
+    )
+    windows = values[: rows * command.pool_height].reshape(shape)
     if command.pool != Pool.AVERAGE:
         return np.asarray((windows.max if command.pool == Pool.MAX else windows.min)(axis=(1, 4)))
-    totals = _wrap(windows.sum(axis=(1, 4), dtype=np.int64), 18)
+    totals = _wrap(windows.sum(axis=(1, 4), dtype=np.int64), POOL_TOTAL_BITS)
     return np.asarray(totals * command.reciprocal + (1 << command.pool_shift >> 1) >> command.pool_shift)

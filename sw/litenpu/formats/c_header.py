@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 
 from litenpu.formats import commands, image, kernels, protocol
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.layout import Layout
 
 _CONSTANTS = {
@@ -30,9 +30,12 @@ _ENUMS: dict[str, type[IntEnum]] = {
     "LNPU_FAULT": commands.Fault,
 }
 
+_LOAD = Layout("load", commands.Load.SIZE, commands.Load.layout(Config()).before("destination"))
+"""The fields that stand at the same place on every core. A LOAD to no target needs no others."""
+
 _LAYOUTS = (
     *(image.HEADER, image.STEP, image.PORT),
-    *(commands.LOAD, commands.COUNTERS),
+    *(_LOAD, commands.COUNTERS),
     *(kernels.KERNEL, kernels.LOGARITHM),
     *(protocol.JOB, protocol.REPLY),
 )

@@ -19,6 +19,10 @@ unfinished. It runs this loop, one step a cycle:
 are undefined). It is padding if `row` is outside `range(height)` or its own column outside `range(width)`.
 A 16-bit value takes two steps: its low byte, unsigned, and its high byte, shifted.
 
+A ring is a span of the map memory that rows go round. With a `span`, the last RING load fills it while the
+COMPUTE runs: each row of sums waits for its input rows, and frees those that it leaves behind. With `span` 0,
+earlier COMPUTEs have filled it, so nothing is waited for or freed.
+
 A step adds to the 40-bit accumulator of column c, with w[r] = word[c * config.rows + r]:
 
     dense       sum(element[r] * w[r]) + sum(w[2j] * w[2j + 1])
@@ -30,21 +34,44 @@ second term comes from sharing a multiplier between two rows; the compiler takes
 A finished sum goes through bias, scale, zero point, clamp, table and pool. Column c of the result at
 (y, g, x), counted after pooling, is written to
 `address + y * out_row_step + g * out_group_step + x * out_pixel_step + c * (2 if wide_output else 1)`.
+The results are undefined unless a row of one group has `out_pixels` of them.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
+from litenpu.formats.config import MAX_DELAY, Config
 from litenpu.formats.layout import Field, Layout
+from litenpu.formats.record import Record, bits, choice, flag
 
 ADDRESS_BITS = 28
 """Width of an offset into a region."""
 
+COUNT_BITS = 16
+"""Width of a count of rows or pixels."""
+
+WINDOW_ROW_BITS = 10
+LONGEST_SEGMENT = 255
+IMMEDIATE_BITS = 9
 ACCUMULATOR_BITS = 40
+WIDE_MULTIPLIER_BITS = 17
+RESULT_BITS = 16
+POOL_TOTAL_BITS = 18
+RECIPROCAL_BITS = 17
+
+NO_PRODUCTS = 3
+"""The `shift` of a segment that adds nothing."""
+
+NUDGE_BIT = 30
+"""`Rounding.TWICE` adds or takes off this power of two."""
 
 LOAD_QUEUE = 16
 """Loads that can wait in the queue before dispatch stalls."""
 
-TABLE_BYTES = 512
+TABLE_ENTRIES = 256
+TABLE_BYTES = 2 * TABLE_ENTRIES
 """A table as loaded: entry `value & 0xff`, four entries in the low half of each DMA word."""
 
 
@@ -113,115 +140,160 @@ class Fault(IntEnum):
     WATCHDOG = 4
 
 
-OPCODE = Field("opcode", 4, "An `Opcode`.")
+OPCODE_BITS = 4
 
-LOAD = Layout(
-    "load",
-    24,
-    (
-        OPCODE,
-        Field("target", 3, "A `Target`. All but MAP and RING need whole, aligned DMA words."),
-        Field("barrier", 1, "Wait for the last COMPUTE to finish. RING always waits."),
-        Field("checked", 1, "Add the DMA words that are read to the data CRC."),
-        Field("region", 2, "The `Region` to read."),
-        Field("address", ADDRESS_BITS, "Offset of the first row in the region."),
-        Field("length", ADDRESS_BITS, "Bytes in a row, at least 1."),
-        Field("rows", 16, "Number of rows, at least 1."),
-        Field("pitch", ADDRESS_BITS, "Bytes from one row to the next in DRAM."),
-        Field("destination", 18, "Byte address of the first row in the target."),
-        Field("destination_pitch", 18, "Bytes from one row to the next in the target."),
-        Field("ring_rows", 16, "RING: row r goes to slot r modulo this, once that slot has been read."),
-    ),
-)
 
-COMPUTE = Layout(
-    "compute",
-    80,
-    (
-        OPCODE,
-        Field("wait", 5, "Loads that may still be unfinished at the start, this command's RING included."),
-        Field("rows", 16, "Rows of sums, at least 1."),
-        Field("groups", 12, "Groups of output channels, at least 1."),
-        Field("pixels", 16, "Sums in a row of one group, at least 1, with those of `warmup`."),
-        Field("warmup", 2, "Leading sums of each row and group that only fill the window registers."),
-        Field("segment", 9, "First entry of group 0 in the segment memory."),
-        Field("segments", 10, "Segments in one sum, at least 1."),
-        Field("segment_step", 9, "Entries from one group's segments to the next; 0 shares them."),
-        Field("step", 16, "Bytes from one step of a segment to the next."),
-        Field("group_step", 16, "Bytes from one group's input to the next."),
-        Field("pixel_step", 16, "Bytes from one sum's input to the next."),
-        Field("left", 18, "Column of the first sum, in bytes.", signed=True),
-        Field("width", 17, "Bytes in an input row."),
-        Field("top", 16, "Input row of the first sum.", signed=True),
-        Field("height", 16, "Input rows."),
-        Field("row_stride", 12, "Input rows from one row of sums to the next."),
-        Field("source", 16, "Map address of column 0 of row `top`."),
-        Field("row_step", 16, "Map bytes from one row of sums to the next, below `ring_bytes` in a ring."),
-        Field("ring_bytes", 17, "Size of the ring that the last RING load fills, or 0 for a whole map."),
-        Field("ring_end", 17, "Map address after the ring."),
-        Field("span", 11, "Input rows that must be in the ring for one row of sums."),
-        Field("weight", 16, "First weight word of group 0."),
-        Field("weight_step", 16, "Words from one group's weights to the next."),
-        Field("pad_low", 8, "The padding byte of unsigned segments."),
-        Field("pad_high", 8, "The padding byte of signed segments."),
-        Field("wide_input", 1, "Elements are two bytes apart."),
-        Field("depthwise", 1, "Column c reads element c alone."),
-        Field("delay", 5, "Steps in one sum, if taps 1 and 2 have weights; at most `MAX_DELAY`."),
-        Field("each", 1, "Every step is a sum of its own, for the pool to reduce."),
-        Field("resume", 1, "Start from the accumulators that the last command held."),
-        Field("hold", 1, "Write nothing. With `resume`, this splits one sum over several commands."),
-        Field("group_width", 5, "Columns in use, at least 1."),
-        Field("tail", 5, "Columns in use in the last group, at least 1."),
-        Field("constant", 12, "First constant entry. Each group takes ceil(group_width / lanes) entries."),
-        Field("uniform", 1, "Use that one entry throughout."),
-        Field("rounding", 2, "A `Rounding`."),
-        Field("zero_point", 16, "Added after scaling.", signed=True),
-        Field("low", 16, "Lower bound of the clamp.", signed=True),
-        Field("high", 16, "Upper bound of the clamp.", signed=True),
-        Field("lookup", 1, "Replace each value by its signed table entry."),
-        Field("table", 3, "Which table."),
-        Field("pool", 2, "A `Pool`. A row takes groups * out_pixels * ceil(group_width / lanes) slots."),
-        Field("pool_width", 16, "Consecutive sums that make one result, at least 1."),
-        Field("pool_height", 16, "Rows of sums that make one result, at least 1. With 1, any row fits."),
-        Field("reciprocal", 17, "AVERAGE gives (total * reciprocal + 2**(pool_shift - 1)) >> pool_shift."),
-        Field("pool_shift", 5, "At least 1 for AVERAGE, whose total has 18 bits."),
-        Field("out_pixels", 16, "Results in a row of one group, at least 1."),
-        Field("wide_output", 1, "Results have 16 bits."),
-        Field("to_dram", 1, "Write to `region` instead of the map memory."),
-        Field("region", 2, "The `Region` to write."),
-        Field("address", ADDRESS_BITS, "Address of the first result."),
-        Field("out_row_step", ADDRESS_BITS, "Bytes from one row of results to the next."),
-        Field("out_group_step", 16, "Bytes from one group's results to the next."),
-        Field("out_pixel_step", ADDRESS_BITS, "Bytes from one result to the next in a row."),
-    ),
-)
+def _map_address(config: Config) -> int:
+    return config.map_bits
 
-COMMANDS = {Opcode.LOAD: LOAD, Opcode.COMPUTE: COMPUTE}
 
-NONZERO = {
-    Opcode.LOAD: ("length", "rows"),
-    Opcode.COMPUTE: (
-        *("rows", "groups", "pixels", "segments", "group_width", "tail"),
-        *("pool_width", "pool_height", "out_pixels"),
-    ),
-}
-"""Fields in which a zero makes a bad command."""
+def _map_size(config: Config) -> int:
+    return config.map_bits + 1
 
-SEGMENT = Layout(
-    "segment",
-    16,
-    (
-        Field("row", 10, "Row within the window."),
-        Field("row_offset", 16, "Map bytes from the window's first row to this one, or to another operand."),
-        Field("column", 16, "Byte within the window's row."),
-        Field("count", 8, "Steps, at least 1."),
-        Field("weight", 14, "First weight word within the group, or a 9-bit two's complement IMMEDIATE."),
-        Field("operand", 2, "An `Operand`. PREVIOUS is the elements of the step before."),
-        Field("shift", 2, "Bytes to shift the products left, 0 to 2."),
-        Field("unsigned", 1, "The elements are unsigned."),
-        Field("fixed", 1, "Read at row_offset + column + g * group_step + k * step, with no padding."),
-    ),
-)
+
+def _column(config: Config) -> int:
+    return config.column_bits
+
+
+def _columns_in_use(doc: str) -> Any:
+    return bits(lambda c: c.cols.bit_length(), doc, least=1, most=lambda c: c.cols)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Load(Record):
+    """Copies rows from a region of DRAM into an on-chip memory."""
+
+    SIZE = 24
+
+    opcode: Opcode = bits(OPCODE_BITS, "An `Opcode`.", default=Opcode.LOAD)
+    target: Target = choice(Target.NONE, "A `Target`. All but MAP and RING need whole, aligned DMA words.")
+    barrier: bool = flag("Wait for the last COMPUTE to finish. RING always waits.")
+    checked: bool = flag("Add the DMA words that are read to the data CRC.")
+    region: Region = choice(Region.IMAGE, "The `Region` to read.", Region.OUTPUT)
+    address: int = bits(ADDRESS_BITS, "Offset of the first row in the region.")
+    length: int = bits(ADDRESS_BITS, "Bytes in a row.", least=1)
+    rows: int = bits(COUNT_BITS, "Number of rows.", least=1)
+    pitch: int = bits(ADDRESS_BITS, "Bytes from one row to the next in DRAM.")
+    destination: int = bits(lambda c: fill_bits(c), "Byte address of the first row in the target.")
+    destination_pitch: int = bits(lambda c: fill_bits(c), "Bytes from one row to the next in the target.")
+    ring_rows: int = bits(COUNT_BITS, "RING: row r goes to slot r modulo this, once that slot has been read.")
+
+    @classmethod
+    def faults(cls, values: Any, config: Config) -> Iterator[tuple[Any, str]]:
+        yield from super().faults(values, config)
+        yield (values.target == Target.RING) & (values.ring_rows == 0), "a RING has no ring_rows"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Compute(Record):
+    """Runs the loop above."""
+
+    SIZE = 80
+
+    opcode: Opcode = bits(OPCODE_BITS, "An `Opcode`.", default=Opcode.COMPUTE)
+    wait: int = bits(LOAD_QUEUE.bit_length(), "Loads that may be unfinished at the start, its RING included.")
+    rows: int = bits(COUNT_BITS, "Rows of sums.", least=1)
+    groups: int = bits(12, "Groups of output channels.", least=1)
+    pixels: int = bits(COUNT_BITS, "Sums in a row of one group, with those of `warmup`.", least=1)
+    warmup: int = bits(2, "Leading sums of each row and group that only fill the window registers.")
+    segment: int = bits(lambda c: c.segment_bits, "First entry of group 0 in the segment memory.")
+    segments: int = bits(lambda c: c.segment_bits + 1, "Segments in one sum.", least=1)
+    segment_step: int = bits(lambda c: c.segment_bits, "Entries from one group's segments to the next.")
+    step: int = bits(_column, "Bytes from one step of a segment to the next.")
+    group_step: int = bits(_column, "Bytes from one group's input to the next.")
+    pixel_step: int = bits(_column, "Bytes from one sum's input to the next.")
+    left: int = bits(lambda c: c.column_bits + 2, "Column of the first sum, in bytes.", signed=True)
+    width: int = bits(lambda c: c.column_bits + 1, "Bytes in an input row.")
+    top: int = bits(COUNT_BITS, "Input row of the first sum.", signed=True)
+    height: int = bits(COUNT_BITS, "Input rows.")
+    row_stride: int = bits(12, "Input rows from one row of sums to the next.")
+    source: int = bits(_map_address, "Map address of column 0 of row `top`.")
+    row_step: int = bits(_map_address, "Map bytes from one row of sums to the next, below any `ring_bytes`.")
+    ring_bytes: int = bits(_map_size, "Size of the ring that holds the input, or 0 for a whole map.")
+    ring_end: int = bits(_map_size, "Map address after the ring.")
+    span: int = bits(
+        WINDOW_ROW_BITS + 1,
+        "Rows that a RING load must bring for one row of sums; 0 if no load fills the ring.",
+    )
+    weight: int = bits(lambda c: c.weight_bits, "First weight word of group 0.")
+    weight_step: int = bits(lambda c: c.weight_bits, "Words from one group's weights to the next.")
+    pad_low: int = bits(8, "The padding byte of unsigned segments.")
+    pad_high: int = bits(8, "The padding byte of signed segments.")
+    wide_input: bool = flag("Elements are two bytes apart.")
+    depthwise: bool = flag("Column c reads element c alone.")
+    delay: int = bits(
+        MAX_DELAY.bit_length(), "Steps in one sum, if taps 1 and 2 have weights.", most=MAX_DELAY
+    )
+    each: bool = flag("Every step is a sum of its own, for the pool to reduce.")
+    resume: bool = flag("Start from the accumulators that the last command held.")
+    hold: bool = flag("Write nothing. With `resume`, this splits one sum over several commands.")
+    group_width: int = _columns_in_use("Columns in use.")
+    tail: int = _columns_in_use("Columns in use in the last group.")
+    constant: int = bits(
+        lambda c: c.constant_bits, "First constant entry. Each group takes ceil(group_width / lanes) entries."
+    )
+    uniform: bool = flag("Use that one entry throughout.")
+    rounding: Rounding = choice(Rounding.ONCE, "A `Rounding`.")
+    zero_point: int = bits(RESULT_BITS, "Added after scaling.", signed=True)
+    low: int = bits(RESULT_BITS, "Lower bound of the clamp.", signed=True)
+    high: int = bits(RESULT_BITS, "Upper bound of the clamp.", signed=True)
+    lookup: bool = flag("Replace each value by its signed table entry.")
+    table: int = bits(lambda c: c.table_bits, "Which table.")
+    pool: Pool = choice(
+        Pool.NONE, "A `Pool`. A row takes groups * out_pixels * ceil(group_width / lanes) slots."
+    )
+    pool_width: int = bits(COUNT_BITS, "Consecutive sums that make one result.", least=1)
+    pool_height: int = bits(COUNT_BITS, "Rows of sums that make one result. With 1, any row fits.", least=1)
+    reciprocal: int = bits(
+        RECIPROCAL_BITS, "AVERAGE gives (total * reciprocal + 2**(pool_shift - 1)) >> pool_shift."
+    )
+    pool_shift: int = bits(5, f"At least 1 for AVERAGE, whose total has {POOL_TOTAL_BITS} bits.")
+    out_pixels: int = bits(COUNT_BITS, "Results in a row of one group.", least=1)
+    wide_output: bool = flag("Results have 16 bits.")
+    to_dram: bool = flag("Write to `region` instead of the map memory.")
+    region: Region = choice(Region.IMAGE, "The `Region` to write.", Region.OUTPUT)
+    address: int = bits(ADDRESS_BITS, "Address of the first result.")
+    out_row_step: int = bits(ADDRESS_BITS, "Bytes from one row of results to the next.")
+    out_group_step: int = bits(COUNT_BITS, "Bytes from one group's results to the next.")
+    out_pixel_step: int = bits(ADDRESS_BITS, "Bytes from one result to the next in a row.")
+
+    @classmethod
+    def faults(cls, values: Any, config: Config) -> Iterator[tuple[Any, str]]:
+        yield from super().faults(values, config)
+        yield values.opcode != Opcode.COMPUTE, "the opcode is unknown"
+
+
+Command = Load | Compute
+
+
+def awaits_ring(command: Any) -> Any:
+    """Whether a RING load brings the input of a COMPUTE, whose fields are numbers or Migen signals."""
+    return (command.ring_bytes != 0) & (command.span != 0)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Segment(Record):
+    """One entry of the segment memory: a run of steps at some place in the window."""
+
+    SIZE = 16
+
+    row: int = bits(WINDOW_ROW_BITS, "Row within the window.")
+    row_offset: int = bits(
+        _map_address, "Map bytes from the window's first row to this, or to another operand."
+    )
+    column: int = bits(_column, "Byte within the window's row.")
+    count: int = bits(
+        LONGEST_SEGMENT.bit_length(), "Steps. The core takes 0 for one more than the most.", least=1
+    )
+    weight: int = bits(
+        lambda c: max(c.weight_bits, IMMEDIATE_BITS),
+        f"First weight word within the group, or a {IMMEDIATE_BITS}-bit two's complement IMMEDIATE.",
+    )
+    operand: Operand = choice(Operand.WEIGHTS, "An `Operand`. PREVIOUS is the elements of the step before.")
+    shift: int = bits(2, f"Bytes to shift the products left. With {NO_PRODUCTS} they are dropped.")
+    unsigned: bool = flag("The elements are unsigned.")
+    fixed: bool = flag("Read at row_offset + column + g * group_step + k * step, with no padding.")
+
 
 CONSTANT = Layout(
     "constant",
@@ -255,5 +327,30 @@ def pack_constant(bias: int, multiplier: int, shift: int, rounding: Rounding) ->
     """Encode one channel's scale. The bias wraps, as the accumulator does."""
     top, low = divmod(int(bias) % (1 << ACCUMULATOR_BITS), 1 << CONSTANT["bias"].bits)
     if rounding is Rounding.WIDE:
-        multiplier = int(multiplier) | top << 17
+        multiplier = int(multiplier) | top << WIDE_MULTIPLIER_BITS
     return CONSTANT.pack(bias=low, multiplier=multiplier, shift=shift)
+
+
+def unpack_constant(bits: Any, rounding: Rounding) -> tuple[Any, Any, Any]:
+    """The bias (unsigned), multiplier and shift in a constant's bits, which are an integer or an array."""
+    bias, multiplier, shift = (bits >> at & field.range[-1] for field, at in CONSTANT.positions())
+    if rounding == Rounding.WIDE:
+        bias = bias | multiplier >> WIDE_MULTIPLIER_BITS << CONSTANT["bias"].bits
+        multiplier = multiplier % (1 << WIDE_MULTIPLIER_BITS)
+    return bias, multiplier, shift
+
+
+def memory_bytes(config: Config) -> dict[Target, int]:
+    """The size of each on-chip memory, as a LOAD addresses it."""
+    return {
+        Target.MAP: config.map_bytes,
+        Target.WEIGHTS: config.weight_bytes,
+        Target.CONSTANTS: config.constant_entries * config.lanes * CONSTANT.size,
+        Target.SEGMENTS: config.segment_entries * Segment.SIZE,
+        Target.TABLES: config.tables * TABLE_BYTES,
+    }
+
+
+def fill_bits(config: Config) -> int:
+    """Width of a byte address in the largest of them."""
+    return (max(memory_bytes(config).values()) - 1).bit_length()

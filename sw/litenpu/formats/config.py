@@ -31,6 +31,10 @@ CONFIG = Layout(
 )
 
 
+def _log2(size: int) -> int:
+    return size.bit_length() - 1
+
+
 @dataclass(frozen=True)
 class Config:
     """The fields are described in `CONFIG`. All are powers of two."""
@@ -72,6 +76,32 @@ class Config:
     @property
     def weight_words(self) -> int:
         return self.weight_bytes // self.macs
+
+    @property
+    def map_bits(self) -> int:
+        """Width of an address in the map memory. The next four are those of the other memories."""
+        return _log2(self.map_bytes)
+
+    @property
+    def weight_bits(self) -> int:
+        return max(1, _log2(self.weight_words))
+
+    @property
+    def constant_bits(self) -> int:
+        return _log2(self.constant_entries)
+
+    @property
+    def segment_bits(self) -> int:
+        return _log2(self.segment_entries)
+
+    @property
+    def table_bits(self) -> int:
+        return _log2(self.tables)
+
+    @property
+    def column_bits(self) -> int:
+        """Width of a distance along a row. Rows count their padding, so a small memory does not narrow it."""
+        return max(self.map_bits, 16)
 
     @property
     def fetch_bytes(self) -> int:

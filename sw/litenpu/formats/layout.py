@@ -37,6 +37,9 @@ class Layout:
     def __getitem__(self, name: str) -> Field:
         return {field.name: field for field in self.fields}[name]
 
+    def before(self, name: str) -> tuple[Field, ...]:
+        return self.fields[: self.fields.index(self[name])]
+
     def positions(self) -> Iterator[tuple[Field, int]]:
         """Each field with the position of its lowest bit."""
         position = 0

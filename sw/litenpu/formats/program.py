@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from litenpu.formats.commands import COMMANDS, OPCODE, Opcode, Region
-from litenpu.formats.config import WORD_BYTES
+from litenpu.formats.commands import OPCODE_BITS, Command, Compute, Load, Opcode, Region
+from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.image import HEADER, STEP
 
 
@@ -22,16 +22,21 @@ def read_steps(image: bytes) -> list[SimpleNamespace]:
     return [STEP.unpack(image, header.steps + index * STEP.size) for index in range(header.step_count)]
 
 
-def read_commands(program: bytes) -> Iterator[SimpleNamespace]:
-    """Each command in turn. One that is unknown or cut short raises ValueError."""
+def command_kinds(program: bytes) -> Iterator[tuple[int, type[Command]]]:
+    """Each command's offset and class, the same for every core. An unknown one raises ValueError."""
     offset = 0
     while offset < len(program):
-        layout = COMMANDS[Opcode(program[offset] % (1 << OPCODE.bits))]
-        yield layout.unpack(program, offset)
-        offset += layout.size
+        kind: type[Command] = Load if Opcode(program[offset] % (1 << OPCODE_BITS)) is Opcode.LOAD else Compute
+        yield offset, kind
+        offset += kind.SIZE
 
 
-def dma_spans(load: SimpleNamespace) -> Iterator[slice]:
+def read_commands(program: bytes, config: Config) -> Iterator[Command]:
+    """Each command in turn. One that is unknown or cut short raises ValueError."""
+    return (kind.unpack(config, program, offset) for offset, kind in command_kinds(program))
+
+
+def dma_spans(load: Load) -> Iterator[slice]:
     """The whole DMA words that each row of a LOAD reads from its region."""
     for row in range(load.rows):
         start = load.address + row * load.pitch

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from litenpu.errors import InputError
-from litenpu.formats.commands import COMMANDS, COUNTERS, OPCODE, Opcode, Region
+from litenpu.formats.commands import COUNTERS, Compute, Region
 from litenpu.formats.image import CRC_START, HEADER, LINE_BYTES, MAGIC, STEP, StepKind, aligned
+from litenpu.formats.program import command_kinds
 from litenpu.link.pace import Pace
 
 _CORE_KINDS = (StepKind.SETUP, StepKind.CORE)
@@ -58,13 +59,6 @@ class Loaded:
                 continue
             size = stop[1] if stop and index == stop[0] else step.size
             if not (warm and step.kind == StepKind.SETUP):
-                yield offset, COUNTERS.size * self._count_computes(step.offset, step.offset + size)
+                kinds = command_kinds(self.data[step.offset : step.offset + size])
+                yield offset, COUNTERS.size * sum(kind is Compute for _, kind in kinds)
             offset += size
-
-    def _count_computes(self, position: int, end: int) -> int:
-        count = 0
-        while position < end:
-            opcode = Opcode(self.data[position] % (1 << OPCODE.bits))
-            count += opcode is Opcode.COMPUTE
-            position += COMMANDS[opcode].size
-        return count

@@ -11,15 +11,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from litenpu.formats.commands import (
     ACCUMULATOR_BITS,
     CONSTANT,
-    Operand,
+    NUDGE_BIT,
+    RESULT_BITS,
+    WIDE_MULTIPLIER_BITS,
+    Compute,
+    Load,
     Pool,
     Rounding,
+    Segment,
     Target,
     pack_constant,
+    unpack_constant,
 )
 from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.selftest.script import (
-    COPY,
     HIGHEST,
     LOWEST,
     NOTHING,
@@ -29,6 +34,7 @@ from litenpu.selftest.script import (
     noise,
     rounded,
     signed,
+    times,
 )
 
 SCALES = {Rounding.ONCE: 96, Rounding.TWICE: 16, Rounding.WIDE: 32}
@@ -37,13 +43,12 @@ SCALES = {Rounding.ONCE: 96, Rounding.TWICE: 16, Rounding.WIDE: 32}
 VECTORS = 32
 
 _BIAS_BITS, _MULTIPLIER_BITS = CONSTANT["bias"].bits, CONSTANT["multiplier"].bits
-_WIDE_MULTIPLIER_BITS = 17
 
 
 def _scales(rounding: Rounding, count: int) -> list[bytes]:
     """Factors of all lengths, each pair with a shift that just keeps its product from the clamp."""
     wide = rounding is Rounding.WIDE
-    longest = (ACCUMULATOR_BITS - 1, _WIDE_MULTIPLIER_BITS) if wide else (_BIAS_BITS - 1, _MULTIPLIER_BITS)
+    longest = (ACCUMULATOR_BITS - 1, WIDE_MULTIPLIER_BITS) if wide else (_BIAS_BITS - 1, _MULTIPLIER_BITS)
     scales = []
     for index, draws in enumerate(noise(rounding, count, 4, high=1 << 62).tolist()):
         cuts = (0, 0) if index % 16 >= 14 else draws[2:]
@@ -58,13 +63,12 @@ def _scales(rounding: Rounding, count: int) -> list[bytes]:
 
 def _scaled(scales: Any, rounding: Rounding) -> Numbers:
     """What a lane makes of a zero sum. `scales` holds each constant as one integer of Python's."""
-    bias, multiplier, shift = (scales >> at & (1 << field.bits) - 1 for field, at in CONSTANT.positions())
-    bits = _BIAS_BITS
-    if rounding is Rounding.WIDE:
-        bias, bits = bias | multiplier >> _WIDE_MULTIPLIER_BITS << _BIAS_BITS, ACCUMULATOR_BITS
-        multiplier = multiplier % (1 << _WIDE_MULTIPLIER_BITS)
+    bias, multiplier, shift = unpack_constant(scales, rounding)
+    bits = ACCUMULATOR_BITS if rounding is Rounding.WIDE else _BIAS_BITS
     bias = (bias + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-    nudge = np.where(bias < 0, -1, 1) * (rounding is Rounding.TWICE) * (shift > 31) * (1 << 30)
+    nudge = (
+        np.where(bias < 0, -1, 1) * (rounding is Rounding.TWICE) * (shift > NUDGE_BIT + 1) * (1 << NUDGE_BIT)
+    )
     shift = (shift - 1) % CONSTANT["shift"].range.stop + 1
     return np.asarray(rounded(bias * multiplier + nudge, shift).clip(LOWEST, HIGHEST), np.int64)
 
@@ -87,13 +91,10 @@ def lanes(script: Script) -> None:
                 Target.CONSTANTS,
                 script.constant_home * entry_bytes,
                 b"".join(scales[start : start + len(part) + config.lanes - 1]),
-                rows=len(part),
-                length=entry_bytes,
-                pitch=CONSTANT.size,
-                destination_pitch=entry_bytes,
+                Load(rows=len(part), length=entry_bytes, pitch=CONSTANT.size, destination_pitch=entry_bytes),
             )
-            fields = {"constant": script.constant_home, "rounding": rounding, "depthwise": 1, "height": 0}
-            script.compute(part[:, None], script.segments(**NOTHING), **fields)
+            scaling = Compute(constant=script.constant_home, rounding=rounding, depthwise=True)
+            script.compute(part[:, None], script.segments(NOTHING), scaling, height=0)
 
 
 def lanes_with_stuck_constants(config: Config) -> Iterator[int]:
@@ -125,9 +126,9 @@ def first_multipliers(script: Script) -> None:
         products = np.where(unsigned, byte, signed(np.array(byte))) * factors
         script.compute(
             np.tile(products[:, None, None], script.config.cols),
-            script.segments(count=1, operand=Operand.IMMEDIATE, weight=factors, unsigned=unsigned),
+            script.segments(*map(times, factors, unsigned)),
             script.scale(),
-            depthwise=1,
+            depthwise=True,
             height=0,
             pad_low=byte,
             pad_high=byte,
@@ -149,7 +150,7 @@ def _dense(script: Script, word: Numbers, shift: int) -> None:
     script.compute(
         rounded(dense_sums(np.stack([signed(vectors), vectors]), word[: config.macs], config), shift),
         script.elements(data),
-        script.segments(count=1, unsigned=[0, 1]),
+        script.segments(Segment(), Segment(unsigned=True)),
         script.scale(shift),
         weight=script.weight_home,
         pixel_step=1,
@@ -165,7 +166,10 @@ def all_multipliers(script: Script) -> None:
     rows = max(1, config.macs // WORD_BYTES)
     data = bytes([byte] * WORD_BYTES)
     script.load(
-        Target.WEIGHTS, script.weight_home * config.macs, data, rows=rows, destination_pitch=WORD_BYTES
+        Target.WEIGHTS,
+        script.weight_home * config.macs,
+        data,
+        Load(rows=rows, length=WORD_BYTES, destination_pitch=WORD_BYTES),
     )
     _dense(script, np.full(config.macs, byte), shift=0)
 
@@ -179,22 +183,24 @@ def large_products(script: Script) -> None:
         _dense(script, word, shift=5)
 
 
-def _pooled(script: Script, factor: int, rows: int, width: int) -> tuple[Numbers, list[dict[str, int]]]:
-    """Windows of `rows` by `width` bytes times `factor`: their values on the first axis, and their fields."""
+def _pooled(script: Script, factor: int, rows: int, width: int) -> tuple[Numbers, list[Compute]]:
+    """Windows of `rows` by `width` bytes times `factor`: their values on the first axis, and the COMPUTE."""
     lanes, count = script.config.lanes, min(VECTORS, script.config.pool_slots)
     data = noise([factor, rows, script.moved], rows, count * width + lanes - 1)
     values = factor * signed(sliding_window_view(data, lanes, axis=1)).reshape(rows, count, width, lanes)
-    fields = {"rows": rows, "height": rows, "row_stride": 1, "row_step": data.shape[1], "depthwise": 1}
-    fields |= {"pixel_step": 1, "pool_height": rows, "pool_width": width}
-    parts = [script.elements(data), script.segments(**COPY | {"weight": factor}), script.scale(), fields]
+    reading = Compute(
+        rows=rows, height=rows, row_stride=1, row_step=data.shape[1], pixel_step=1, depthwise=True
+    )
+    window = Compute(pool_height=rows, pool_width=width)
+    parts = [script.elements(data), script.segments(times(factor)), script.scale(), reading, window]
     return values.swapaxes(1, 2).reshape(-1, 1, count, lanes), parts
 
 
-def _averages(script: Script, values: Numbers, parts: list[dict[str, int]], *scales: tuple[int, int]) -> None:
+def _averages(script: Script, values: Numbers, parts: list[Compute], *scales: tuple[int, int]) -> None:
     for reciprocal, shift in scales:
-        answer = signed(rounded(values.sum(0) * reciprocal, shift), 16)
-        fields = {"pool": Pool.AVERAGE, "reciprocal": reciprocal, "pool_shift": shift}
-        script.compute(answer, *parts, **fields, pixels=answer.shape[1] * parts[-1]["pool_width"])
+        answer = signed(rounded(values.sum(0) * reciprocal, shift), RESULT_BITS)
+        average = Compute(pool=Pool.AVERAGE, reciprocal=reciprocal, pool_shift=shift)
+        script.compute(answer, *parts, average, pixels=answer.shape[1] * parts[-1].pool_width)
 
 
 def pool_multipliers(script: Script) -> None:

@@ -1,12 +1,23 @@
 """Trials of the memories: each bit of a visited word is once 0 and once 1, in data that vary by address."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from litenpu.formats.commands import CONSTANT, SEGMENT, TABLE_BYTES, Operand, Pool, Target
+from litenpu.formats.commands import (
+    CONSTANT,
+    TABLE_BYTES,
+    TABLE_ENTRIES,
+    WINDOW_ROW_BITS,
+    Compute,
+    Operand,
+    Pool,
+    Segment,
+    Target,
+)
 from litenpu.formats.config import WORD_BYTES
 from litenpu.selftest.arithmetic import dense_sums
 from litenpu.selftest.script import COPY, NOTHING, Numbers, Script, Walk, noise, records, rounded, signed
@@ -37,9 +48,9 @@ def maps(script: Script) -> None:
         sums = words.reshape(-1, count, config.fetch_bytes // config.cols, config.cols).sum(1)
         script.compute(
             sums.swapaxes(0, 1),
-            script.segments(**COPY | {"count": count, "unsigned": 1}),
+            script.segments(replace(COPY, count=count, unsigned=True)),
             script.scale(),
-            depthwise=1,
+            depthwise=True,
             step=step,
             pixel_step=count * step,
             group_step=config.cols,
@@ -56,9 +67,9 @@ def weights(script: Script) -> None:
         count = words.shape[2]
         script.compute(
             rounded(dense_sums(np.full(config.rows, 255), words, config).sum(2), shift),
-            script.segments(count=count, unsigned=1),
+            script.segments(Segment(count=count, unsigned=True)),
             script.scale(shift),
-            weight_step=count * walk.stride,
+            weight_step=count * walk.stride % config.weight_words,
             height=0,
             pad_low=255,
         )
@@ -91,7 +102,7 @@ def constants(script: Script) -> None:
             answers[walk] = rounded(places["bias"] * places["multiplier"], places["shift"])
         for walk, answer in answers.items():
             script.compute(
-                answer[:, None], script.segments(**NOTHING), constant=walk.start, depthwise=1, height=0
+                answer[:, None], script.segments(NOTHING), constant=walk.start, depthwise=True, height=0
             )
 
 
@@ -99,7 +110,7 @@ def _spread_records(
     script: Script, target: Target, walk: Walk, width: int, make: partial[dict[str, Numbers]]
 ) -> dict[str, Numbers]:
     """Fill a walk with the records whose fields `make(n)` gives, and return those by (word, place in it)."""
-    layout = CONSTANT if target is Target.CONSTANTS else SEGMENT
+    layout = CONSTANT if target is Target.CONSTANTS else Segment.layout(script.config)
     places = script.spread(target, walk, width * layout.size, lambda count: records(layout, **make(count)))
     return {name: values[places] for name, values in make(places.max() + 1).items()}
 
@@ -137,10 +148,10 @@ def segments(script: Script) -> None:
     for pattern, walk in _walks(script, config.segment_entries, len(_SEGMENT_SHIFTS)):
         entries = _spread_records(script, Target.SEGMENTS, walk, 1, partial(_segments, pattern, walk.stride))
         operand, inverted = entries["operand"].item(0), entries["row"].item(0) < 0
-        fields = {"segment_step": walk.stride, "height": 1 - entries["fixed"].item(0)}
+        command = Compute(segment_step=walk.stride % config.segment_entries)
         if inverted:
-            fields |= {"top": 1 - (1 << 10), "source": 32, "left": 32 - (1 << 16), "weight": 8 - (1 << 14)}
-            fields["weight"] %= 1 << 16
+            top, left = 1 - (1 << WINDOW_ROW_BITS), 32 - (1 << config.column_bits)
+            command = replace(command, top=top, source=32, left=left, weight=8 % config.weight_words)
         start = entries["row_offset"] + entries["column"] + 64 * inverted
         elements = (data if inverted else signed(data))[start + np.arange(config.fetch_bytes)]
         if operand == Operand.WEIGHTS:
@@ -151,30 +162,31 @@ def segments(script: Script) -> None:
         else:
             own = elements[:, : config.cols]
             sums = entries["count"] * own * (own if operand == Operand.PREVIOUS else entries["weight"])
-            warmup = int(operand == Operand.PREVIOUS)
-            fields |= {"depthwise": 1, "warmup": warmup, "pixels": 1 + warmup}
+            command = replace(command, depthwise=True, warmup=int(operand == Operand.PREVIOUS))
         shift = _SEGMENT_SHIFTS[pattern]
-        script.compute(rounded(sums << 8 * entries["shift"], shift)[:, None], script.scale(shift), **fields)
+        answer = rounded(sums << 8 * entries["shift"], shift)[:, None]
+        height = 1 - entries["fixed"].item(0)
+        script.compute(answer, script.scale(shift), command, pixels=1 + command.warmup, height=height)
 
 
 def tables(script: Script) -> None:
     """Every lane has its own copy. The short form looks up every 17th value, in the first and last table."""
     config = script.config
-    ramp, step = np.arange(256 + config.lanes - 1) % 256, 1 if script.full else 17
+    ramp, step = np.arange(TABLE_ENTRIES + config.lanes - 1) % TABLE_ENTRIES, 1 if script.full else 17
     source = script.elements(ramp)
     for invert in 0, 1:
         walk = Walk(config.tables * TABLE_BYTES // WORD_BYTES)
         words = script.spread_noise(Target.TABLES, walk, WORD_BYTES, seed=6, invert=invert)
-        entries = signed(words[:, : WORD_BYTES // 2]).reshape(config.tables, 256)
+        entries = signed(words[:, : WORD_BYTES // 2]).reshape(config.tables, TABLE_ENTRIES)
         for table in range(config.tables) if script.full else (0, config.tables - 1):
             script.compute(
                 entries[table, sliding_window_view(ramp, config.lanes)[None, ::step]],
                 source,
-                script.segments(**COPY),
+                script.segments(COPY),
                 script.scale(),
-                depthwise=1,
+                depthwise=True,
                 pixel_step=step,
-                lookup=1,
+                lookup=True,
                 table=table,
             )
 
@@ -189,9 +201,9 @@ def pool_slots(script: Script) -> None:
         script.compute(
             rounded(5 * totals[None], 2),
             script.elements(data),
-            script.segments(**COPY),
+            script.segments(COPY),
             script.scale(),
-            depthwise=1,
+            depthwise=True,
             rows=2,
             row_stride=1,
             pixel_step=1,

@@ -1,28 +1,46 @@
 """Writes a self-test's image, command by command, beside the answers that it should give."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from litenpu.formats.commands import COMPUTE, CONSTANT, LOAD, SEGMENT, Opcode, Operand, Region, Target
+from litenpu.formats.commands import (
+    CONSTANT,
+    IMMEDIATE_BITS,
+    NO_PRODUCTS,
+    RESULT_BITS,
+    Compute,
+    Load,
+    Operand,
+    Region,
+    Segment,
+    Target,
+)
 from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.device import Exam
 from litenpu.formats.image import CRC_START, HEADER, MAGIC, STEP, VERSION, StepKind, aligned
 from litenpu.formats.layout import Layout
+from litenpu.formats.program import dma_spans
 
 Numbers = NDArray[np.int64]
 
-LOWEST, HIGHEST = -(1 << 15), (1 << 15) - 1
+LOWEST, HIGHEST = -(1 << RESULT_BITS - 1), (1 << RESULT_BITS - 1) - 1
 
-COPY = {"count": 1, "operand": Operand.IMMEDIATE, "weight": 1}
+COPY = Segment(operand=Operand.IMMEDIATE, weight=1)
 """The segment with which a depthwise sum is its element."""
 
-NOTHING = {"count": 1, "operand": Operand.IMMEDIATE, "shift": 3}
+NOTHING = Segment(operand=Operand.IMMEDIATE, shift=NO_PRODUCTS)
 """The segment whose sum is zero even if a multiplier is faulty: the array adds nothing at this shift."""
+
+
+def times(factor: int, unsigned: bool = False) -> Segment:
+    """The segment with which a depthwise sum is its element times `factor`."""
+    return replace(COPY, weight=factor % (1 << IMMEDIATE_BITS), unsigned=unsigned)
 
 
 def noise(seed: int | Sequence[int], *shape: int, low: int = 0, high: int = 256) -> Numbers:
@@ -86,24 +104,19 @@ class Script:
         self._background = b""
         self._at_home: dict[Target, bytes] = {}
 
-    def load(self, target: Target, destination: int, data: bytes, **fields: int) -> None:
-        """`data` is one row, unless LOAD's `fields` cut it into several."""
-        fields = {"rows": 1, "length": len(data), "pitch": 0} | fields
-        address = self._store(data)
-        for start in (address + row * fields["pitch"] for row in range(fields["rows"])):
-            self._data_crc = zlib.crc32(
-                self._image[start : start + aligned(fields["length"])], self._data_crc
-            )
-        self._program += LOAD.pack(
-            opcode=Opcode.LOAD,
+    def load(self, target: Target, destination: int, data: bytes, rows: Load | None = None) -> None:
+        """`data` is one row, unless `rows` gives the length, count and pitches of several."""
+        load = replace(
+            rows or Load(length=len(data)),
             target=target,
-            barrier=1,
-            checked=1,
-            region=Region.IMAGE,
-            address=address,
+            barrier=True,
+            checked=True,
+            address=self._store(data),
             destination=destination,
-            **fields,
         )
+        for span in dma_spans(load):
+            self._data_crc = zlib.crc32(self._image[span], self._data_crc)
+        self._program += load.pack(self.config)
         self._at_home.pop(target, None)
 
     def spread(self, target: Target, walk: Walk, word_bytes: int, make: Callable[[int], bytes]) -> Numbers:
@@ -112,7 +125,7 @@ class Script:
         `make(n)` gives n items, which are records or else DMA words. Each row of the load starts one item
         later than the row before, so no two addresses that differ in a single bit get the same item.
         """
-        item_bytes = {Target.CONSTANTS: CONSTANT.size, Target.SEGMENTS: SEGMENT.size}.get(target, WORD_BYTES)
+        item_bytes = {Target.CONSTANTS: CONSTANT.size, Target.SEGMENTS: Segment.SIZE}.get(target, WORD_BYTES)
         width = word_bytes // item_bytes
         total = walk.count * width
         length = max(width, 1 << total.bit_length() // 2) if walk.stride == 1 else width
@@ -121,10 +134,12 @@ class Script:
             target,
             walk.start * word_bytes,
             make(length + rows - 1),
-            rows=rows,
-            length=length * item_bytes,
-            pitch=item_bytes,
-            destination_pitch=length * item_bytes * walk.stride if rows > 1 else 0,
+            Load(
+                rows=rows,
+                length=length * item_bytes,
+                pitch=item_bytes,
+                destination_pitch=length * item_bytes * walk.stride if rows > 1 else 0,
+            ),
         )
         return (np.arange(rows)[:, None] + np.arange(length)).reshape(walk.count, width)
 
@@ -139,46 +154,51 @@ class Script:
         places = self.spread(target, walk, word_bytes, lambda count: as_bytes(items(count)))
         return items(places.max() + 1)[places].reshape(walk.count, word_bytes)
 
-    def elements(self, values: Numbers) -> dict[str, int]:
-        """Put bytes in the map memory, and return the fields of a COMPUTE that reads them."""
+    def elements(self, values: Numbers) -> Compute:
+        """Put bytes in the map memory, and return the part of a COMPUTE that reads them."""
         self.load(Target.MAP, self.map_home, as_bytes(values))
-        return {"source": self.map_home}
+        return Compute(source=self.map_home)
 
-    def segments(self, **fields: Any) -> dict[str, int]:
-        """Load one segment, or one for each group, and return the fields of a COMPUTE that follows them.
+    def segments(self, *segments: Segment) -> Compute:
+        """Load one segment, or one for each group, and return the part of a COMPUTE that follows them.
 
         When `moved`, their offsets are all ones and the command makes up for it.
         """
-        data = records(SEGMENT, **fields, **dict.fromkeys(("row", "row_offset", "column"), -self.moved))
-        self._keep_at_home(Target.SEGMENTS, self._segment_home * SEGMENT.size, data)
-        return {
-            "segment": self._segment_home,
-            "segment_step": len(data) > SEGMENT.size,
-            "top": self.moved * (1 - SEGMENT["row"].range.stop),
-            "left": self.moved * (1 - SEGMENT["column"].range.stop),
-            "source": self.moved,
-        }
+        layout = Segment.layout(self.config)
+        row, offset, column = (
+            self.moved * layout[name].range[-1] for name in ("row", "row_offset", "column")
+        )
+        moved = (replace(segment, row=row, row_offset=offset, column=column) for segment in segments)
+        data = b"".join(segment.pack(self.config) for segment in moved)
+        self._keep_at_home(Target.SEGMENTS, self._segment_home * Segment.SIZE, data)
+        return Compute(
+            segment=self._segment_home,
+            segment_step=len(segments) > 1,
+            top=-row,
+            left=-column,
+            source=self.moved,
+        )
 
-    def scale(self, shift: int = 0) -> dict[str, int]:
-        """Return the fields of a COMPUTE whose results are `rounded(sum, shift)`."""
+    def scale(self, shift: int = 0) -> Compute:
+        """Return the part of a COMPUTE whose results are `rounded(sum, shift)`."""
         data = self.config.lanes * CONSTANT.pack(multiplier=2, shift=shift + 1)
         self._keep_at_home(Target.CONSTANTS, self.constant_home * len(data), data)
-        return {"constant": self.constant_home, "uniform": 1}
+        return Compute(constant=self.constant_home, uniform=True)
 
-    def compute(self, answer: Numbers, *parts: dict[str, int], **fields: int) -> None:
-        """A COMPUTE that should give `answer`, by (group, pixel, column). Values in several parts add up."""
+    def compute(self, answer: Numbers, *parts: Compute, **changes: Any) -> None:
+        """The COMPUTE that `_compute` makes should give `answer`, by (group, pixel, column)."""
         assert answer.min() > LOWEST, "a clamped result would hide a fault"
         assert answer.max() < HIGHEST, "a clamped result would hide a fault"
         groups, pixels, columns = answer.shape
-        shape = {"groups": groups, "pixels": pixels, "out_pixels": pixels, "group_width": columns}
-        steps = {"wide_output": 1, "out_pixel_step": 2 * columns, "out_group_step": 2 * columns * pixels}
-        self._compute(parts, shape | steps | fields)
+        shape = Compute(groups=groups, pixels=pixels, out_pixels=pixels, group_width=columns)
+        steps = Compute(wide_output=True, out_pixel_step=2 * columns, out_group_step=2 * columns * pixels)
+        self._compute(shape, steps, *parts, **changes)
         self._answers[-1] += answer.astype("<i2").tobytes()
 
-    def overwrite(self, background: Numbers, answer: Numbers, *parts: dict[str, int], **fields: int) -> None:
+    def overwrite(self, background: Numbers, answer: Numbers, *parts: Compute, **changes: Any) -> None:
         """A COMPUTE that should turn the bytes of `background` into those of `answer`. These come first."""
         assert len(self._background) == sum(map(len, self._answers))
-        self._compute(parts, fields)
+        self._compute(*parts, **changes)
         self._background += as_bytes(background)
         self._answers[-1] += as_bytes(answer)
 
@@ -186,7 +206,7 @@ class Script:
         """The device takes CRCs of whole DMA words, so zeros fill the step's last one."""
         if missing := -len(self._answers[-1]) % WORD_BYTES:
             zeros = np.zeros((1, missing // 2, 1), np.int64)
-            self.compute(zeros, self.segments(**NOTHING), depthwise=1, low=0, high=0)
+            self.compute(zeros, self.segments(NOTHING), depthwise=True, low=0, high=0)
         self._steps.append(
             STEP.pack(
                 kind=StepKind.CORE,
@@ -223,15 +243,12 @@ class Script:
             self.load(target, destination, data)
             self._at_home[target] = data
 
-    def _compute(self, parts: Sequence[dict[str, int]], fields: dict[str, int]) -> None:
-        values = dict.fromkeys(("rows", "groups", "segments", "height", "pool_width", "pool_height"), 1)
-        values |= {"low": LOWEST, "high": HIGHEST, "width": COMPUTE["width"].range[-1]}
-        values |= {name: sum(part.get(name, 0) for part in parts) for part in parts for name in part}
-        self._program += COMPUTE.pack(
-            opcode=Opcode.COMPUTE,
-            **values | fields,
-            tail=fields["group_width"],
-            to_dram=1,
-            region=Region.OUTPUT,
-            address=sum(map(len, self._answers)),
-        )
+    def _compute(self, *parts: Compute, **changes: Any) -> None:
+        """Read one whole row and clamp nothing, unless told otherwise. What several parts set adds up."""
+        width = Compute.layout(self.config)["width"].range[-1]
+        command = Compute(height=1, width=width, low=LOWEST, high=HIGHEST, to_dram=True, region=Region.OUTPUT)
+        for field in dataclasses.fields(Compute):
+            if given := [value for part in parts if (value := getattr(part, field.name)) != field.default]:
+                changes.setdefault(field.name, sum(given))
+        command = replace(command, **changes, address=sum(map(len, self._answers)))
+        self._program += replace(command, tail=command.group_width).pack(self.config)

@@ -1,8 +1,10 @@
 """Trials whose results come from the clamp alone, so that no multiplier and no stored value changes them."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from litenpu.formats.commands import SEGMENT
+from litenpu.formats.commands import LONGEST_SEGMENT
 from litenpu.formats.image import LINE_BYTES
 from litenpu.selftest.script import NOTHING, Script, noise
 
@@ -20,13 +22,13 @@ def masked_writes(script: Script) -> None:
             script.overwrite(
                 background,
                 answer,
-                script.segments(**NOTHING),
+                script.segments(NOTHING),
                 pixels=LINE_BYTES,
                 out_pixels=LINE_BYTES,
                 group_width=columns,
                 wide_output=wide,
                 out_pixel_step=step,
-                depthwise=1,
+                depthwise=True,
                 low=value,
                 high=value,
             )
@@ -35,18 +37,18 @@ def masked_writes(script: Script) -> None:
 def counted_steps(script: Script) -> None:
     """A byte for each step of a segment. A dead segment memory shows here, before other trials rely on it."""
     count, value = 0x55, 0x7F
-    background = noise(0, SEGMENT["count"].range.stop, high=value)
+    background = noise(0, LONGEST_SEGMENT + 1, high=value)
     script.overwrite(
         background,
         np.where(np.arange(len(background)) < count, value, background),
-        script.segments(**NOTHING | {"count": count}),
+        script.segments(replace(NOTHING, count=count)),
         pixels=1,
-        each=1,
+        each=True,
         out_pixels=count,
         group_width=1,
         out_pixel_step=1,
         out_row_step=count,
-        depthwise=1,
+        depthwise=True,
         low=value,
         high=value,
     )

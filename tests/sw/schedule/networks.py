@@ -220,4 +220,9 @@ def commands(image, opcode=Opcode.COMPUTE):
     programs = [
         image.device[s.offset :][: s.size] for s in read_steps(image.device) if s.kind == StepKind.CORE
     ]
-    return [command for program in programs for command in read_commands(program) if command.opcode == opcode]
+    return [
+        command
+        for program in programs
+        for command in read_commands(program, image.config)
+        if command.opcode == opcode
+    ]

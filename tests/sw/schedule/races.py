@@ -10,7 +10,7 @@ import numpy as np
 
 from litenpu.emulator import Emulator, output_stage
 from litenpu.emulator.core import Core
-from litenpu.formats.commands import CONSTANT, SEGMENT, TABLE_BYTES, Operand, Region, Target
+from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Operand, Region, Segment, Target
 from litenpu.formats.config import MAX_DELAY
 
 
@@ -87,7 +87,7 @@ class CheckedCore(Core):
         ]
         reads = {
             Target.MAP: self._inputs(command, walk),
-            Target.SEGMENTS: _rows(command.segment * SEGMENT.size, 0, 1, segments * SEGMENT.size),
+            Target.SEGMENTS: _rows(command.segment * Segment.SIZE, 0, 1, segments * Segment.SIZE),
             Target.WEIGHTS: (np.unique(words)[:, None] * config.macs + np.arange(config.macs)).ravel(),
         }
         if command.hold:

@@ -9,7 +9,7 @@ import pytest
 from litenpu.analysis.estimate import estimate
 from litenpu.compiler.layers import Window
 from litenpu.compiler.schedule.pooling import reciprocal
-from litenpu.formats.commands import COMMANDS, Opcode, Pool, Region, Target
+from litenpu.formats.commands import Opcode, Pool, Region, Target
 from litenpu.formats.image import HEADER
 from litenpu.formats.program import read_commands, read_steps
 from tests.kit.evaluator import Evaluation
@@ -126,8 +126,8 @@ def test_the_checker_finds_planted_races(opcode, change, complaint):
     image = compiled(chain(3, (40, 16, 8), Window((3, 3), padding=(1, 1))), board)
     step = read_steps(image.device)[-1]
     program = b"".join(
-        COMMANDS[c.opcode].pack(**vars(c) | (change(c) if c.opcode == opcode else {}))
-        for c in read_commands(image.device[step.offset :][: step.size])
+        dataclasses.replace(c, **change(c) if c.opcode == opcode else {}).pack(board.config)
+        for c in read_commands(image.device[step.offset :][: step.size], board.config)
     )
     assert zlib.crc32(program) != step.command_crc
     regions = {region: bytearray(1 << 16) for region in Region}

@@ -3,13 +3,13 @@
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from typing import Any
 
 from litenpu.compiler.layers import CpuKernel
 from litenpu.compiler.schedule.placement import Placement
 from litenpu.compiler.schedule.program import Refill, Schedule, Tenancy
 from litenpu.compiler.schedule.task import Task
-from litenpu.formats.commands import COMPUTE, LOAD, Opcode, Region, Target
+from litenpu.formats.commands import Compute, Load, Region, Target
 from litenpu.formats.config import Config
 from litenpu.formats.image import CRC_START, HEADER, MAGIC, PORT, STEP, VERSION, StepKind, aligned
 from litenpu.formats.program import dma_spans
@@ -47,10 +47,10 @@ class Assembler:
                 self._refill(load.target, load.data, load.address, barrier)
             else:
                 self._load(load.fields, barrier)
-        fields = {**task.fields, "opcode": Opcode.COMPUTE, "wait": slot.wait}
+        fields: dict[str, Any] = {**task.fields, "wait": slot.wait}
         for tenancy in schedule.tenancies:
             fields[tenancy.memory.field] = tenancy.addresses.get(index, 0) // tenancy.memory.unit
-        self._program += COMPUTE.pack(**fields)
+        self._program += Compute(**fields).pack(self._config)
         return len(self._program)
 
     def end_program(self, kind: StepKind = StepKind.CORE) -> None:
@@ -109,10 +109,11 @@ class Assembler:
         }
         self._load({**source, "target": target, "checked": 1, "rows": 1, "destination": address}, barrier)
 
-    def _load(self, fields: Mapping[str, int], barrier: bool) -> None:
-        self._program += LOAD.pack(opcode=Opcode.LOAD, barrier=barrier, **fields)
-        if fields["checked"]:
-            for span in dma_spans(SimpleNamespace(**fields)):
+    def _load(self, fields: Mapping[str, Any], barrier: bool) -> None:
+        load = Load(barrier=barrier, **fields)
+        self._program += load.pack(self._config)
+        if load.checked:
+            for span in dma_spans(load):
                 self._data_crc = zlib.crc32(self._image[span], self._data_crc)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from litenpu.compiler.layers import Pooling, Scale, Window
 from litenpu.compiler.schedule import operation as ops
 from litenpu.compiler.schedule.operation import Operation, Reduction, X, Y
-from litenpu.formats.commands import COMPUTE, SEGMENT, Pool
+from litenpu.formats.commands import LONGEST_SEGMENT, RECIPROCAL_BITS, Compute, Pool, Segment
 from litenpu.formats.config import Config
 
 TOTAL_BITS = 18
@@ -22,10 +22,10 @@ def reciprocal(divisor: int, low: int, high: int) -> tuple[int, int] | None:
         return None
     totals = np.arange(low * divisor, high * divisor + 1)
     quotients = np.sign(totals) * ((np.abs(totals) + divisor // 2) // divisor)
-    shift = COMPUTE["reciprocal"].bits - 1 + (divisor - 1).bit_length()
+    shift = RECIPROCAL_BITS - 1 + (divisor - 1).bit_length()
     multiplier = (1 << shift) // divisor + 1
     exact = np.array_equal(totals * multiplier + (1 << shift - 1) >> shift, quotients)
-    return (multiplier, shift) if exact and multiplier in COMPUTE["reciprocal"].range else None
+    return (multiplier, shift) if exact and multiplier < 1 << RECIPROCAL_BITS else None
 
 
 def fused(producer: Operation, layer: Pooling, config: Config) -> Operation | None:
@@ -80,13 +80,13 @@ def _can_stay_whole(operation: Operation, config: Config) -> bool:
         depth = operation.inputs[0].channels
         steps *= -(-depth // ops.step_elements(config, operation.itemsize))
     window_bytes = operation.reach(Y, 1) * operation.reach(X, 1) * depth * operation.itemsize
-    segments = kernel[Y] * kernel[X] + steps // SEGMENT["count"].range[-1]
+    segments = kernel[Y] * kernel[X] + steps // LONGEST_SEGMENT
     return (
         window_bytes * len(operation.inputs) <= config.map_bytes // 2
-        and steps <= min(config.weight_words, SEGMENT["weight"].range[-1])
+        and steps <= min(config.weight_words, Segment.layout(config)["weight"].range[-1])
         and segments * operation.itemsize <= config.segment_entries
-        and operation.span(Y) in SEGMENT["row"].range
-        and operation.window.stride[Y] in COMPUTE["row_stride"].range
+        and operation.span(Y) in Segment.layout(config)["row"].range
+        and operation.window.stride[Y] in Compute.layout(config)["row_stride"].range
     )
 
 

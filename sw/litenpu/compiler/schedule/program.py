@@ -9,7 +9,7 @@ from litenpu.compiler.layers import Buffer
 from litenpu.compiler.schedule.placement import align
 from litenpu.compiler.schedule.task import Fetch, Task, overlap
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import CONSTANT, LOAD_QUEUE, SEGMENT, TABLE_BYTES, Target
+from litenpu.formats.commands import CONSTANT, LOAD_QUEUE, TABLE_BYTES, Segment, Target
 from litenpu.formats.config import WORD_BYTES, Config
 
 LOADS_AHEAD = LOAD_QUEUE - 2
@@ -40,7 +40,7 @@ def memories(config: Config) -> list[Memory]:
     return [
         Memory(Target.WEIGHTS, "weight", config.macs, config.weight_bytes),
         Memory(Target.CONSTANTS, "constant", entry, entry * config.constant_entries),
-        Memory(Target.SEGMENTS, "segment", SEGMENT.size, SEGMENT.size * config.segment_entries),
+        Memory(Target.SEGMENTS, "segment", Segment.SIZE, Segment.SIZE * config.segment_entries),
         Memory(Target.TABLES, "table", TABLE_BYTES, TABLE_BYTES * config.tables),
     ]
 

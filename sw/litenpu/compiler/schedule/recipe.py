@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from litenpu.compiler.schedule import operation as ops
 from litenpu.compiler.schedule.operation import Operation, X, Y
-from litenpu.formats.commands import SEGMENT, Operand
+from litenpu.formats.commands import LONGEST_SEGMENT, Operand
 from litenpu.formats.config import MAX_DELAY, Config
 
-LONGEST_SEGMENT = SEGMENT["count"].range[-1]
 DIGITS = range(-256, 256)
 """What an IMMEDIATE operand can be."""
 

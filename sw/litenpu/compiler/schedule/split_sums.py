@@ -14,7 +14,7 @@ from litenpu.compiler.schedule.operation import Operation, X, Y
 from litenpu.compiler.schedule.recipe import Recipe, group_width, make_recipe
 from litenpu.compiler.schedule.staging import Site
 from litenpu.compiler.schedule.task import Task, Unfit, check_count, make_pass, make_task
-from litenpu.formats.commands import SEGMENT
+from litenpu.formats.commands import Segment
 
 
 def split_sums(operation: Operation, site: Site) -> Iterator[Task]:
@@ -61,13 +61,16 @@ def _recipe_if_small(piece: Operation, site: Site) -> Recipe | None:
     pitch = depth if site.remote(view) else view.pixel_pitch
     if site.remote(view) and piece.span(Y) * piece.span(X) * depth > len(site.workspace) // 2:
         return None
-    if piece.span(Y) not in SEGMENT["row"].range or (piece.span(X) - 1) * pitch + depth > config.map_bytes:
+    if (
+        piece.span(Y) not in Segment.layout(config)["row"].range
+        or (piece.span(X) - 1) * pitch + depth > config.map_bytes
+    ):
         return None
     if piece.weights is not None and piece.weights[0].size * config.cols > config.weight_bytes:
         return None
     recipe = make_recipe(piece, pitch, config, single_sum=True)
     words = 0 if recipe.words is None else recipe.words.shape[1]
-    few_words = words <= config.weight_words // 2 and words in SEGMENT["weight"].range
+    few_words = words <= config.weight_words // 2 and words in Segment.layout(config)["weight"].range
     return recipe if few_words and len(recipe.segments[0]) <= config.segment_entries // 2 else None
 
 

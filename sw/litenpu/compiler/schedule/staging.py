@@ -12,9 +12,9 @@ from litenpu.compiler.schedule.operation import Operation, X, Y
 from litenpu.compiler.schedule.placement import Location
 from litenpu.compiler.schedule.task import Fetch, Staged, Unfit
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import COMPUTE, Region, Target
+from litenpu.formats.commands import COUNT_BITS, Region, Target
 
-LONGEST_SIDE = COMPUTE["top"].range[-1]
+LONGEST_SIDE = (1 << COUNT_BITS - 1) - 1
 """Most input positions along an axis that one command covers."""
 
 TILE_BYTES = 8192

@@ -13,14 +13,14 @@ from litenpu.compiler.schedule.operation import Operation, X, Y
 from litenpu.compiler.schedule.placement import Location
 from litenpu.compiler.schedule.recipe import Recipe, Segment
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import COMPUTE, CONSTANT, SEGMENT, TABLE_BYTES, Target, pack_constant
+from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Compute, Target, pack_constant
+from litenpu.formats.commands import Segment as Entry
 from litenpu.formats.config import WORD_BYTES, Config
 
 MAX_TASKS = 100_000
 """Most COMPUTE commands in one image."""
 
-_BLANK = dict.fromkeys((field.name for field in COMPUTE.fields), 0)
-_RANGES = {field.name: field.range for field in COMPUTE.fields}
+_BLANK = vars(Compute())
 
 
 class Unfit(Exception):
@@ -134,12 +134,18 @@ def make_pass(operation: Operation, recipe: Recipe, groups: range, config: Confi
         table = np.zeros((TABLE_BYTES // WORD_BYTES, WORD_BYTES), np.int8)
         table[:, : WORD_BYTES // 2] = scale.table.reshape(len(table), -1)
         blobs[Target.TABLES] = Blob(TABLE_BYTES, table.tobytes)
-    _check_ranges(fields)
+    _check_ranges(fields, config)
     return Pass(recipe, groups, channels, fields, blobs, segments)
 
 
-def _check_ranges(fields: Mapping[str, int]) -> None:
-    if any(value and int(value) not in _RANGES[name] for name, value in fields.items()):
+@functools.cache
+def _ranges(config: Config) -> dict[str, range]:
+    return {field.name: field.range for field in Compute.layout(config).fields}
+
+
+def _check_ranges(fields: Mapping[str, int], config: Config) -> None:
+    ranges = _ranges(config)
+    if any(value and int(value) not in ranges[name] for name, value in fields.items()):
         raise Unfit
 
 
@@ -201,12 +207,14 @@ def make_task(part: Pass, staged: Staged, target: Location, board: Board, **extr
         "out_row_step": output.row_pitch if output.height > 1 else 0,
         "out_pixel_step": output.pixel_pitch if output.width > 1 else 0,
     }
-    _check_ranges(geometry)
+    _check_ranges(geometry, board.config)
     fields = {**part.fields, **geometry, **extra}
     offsets = tuple(
         (at + skipped if index in tile.broadcast else at - base) for index, at in enumerate(staged.addresses)
     )
-    segments, steps = _segments(part.segments, offsets, tile.broadcast, staged.row_pitch, ring_bytes or size)
+    segments, steps = _segments(
+        part.segments, offsets, tile.broadcast, staged.row_pitch, ring_bytes or size, board.config
+    )
     blobs = {**part.blobs, Target.SEGMENTS: segments}
     if fields["hold"]:
         blobs = {memory: blobs[memory] for memory in (Target.WEIGHTS, Target.SEGMENTS) if memory in blobs}
@@ -223,18 +231,19 @@ def _segments(
     fixed: frozenset[int],
     pitch: int,
     modulus: int,
+    config: Config,
 ) -> tuple[Blob, list[int]]:
     """The segment memory's contents, and the steps in each list."""
     flat = [segment for own in lists for segment in own]
     for name in ("row", "column", "weight"):
-        if max(getattr(segment, name) for segment in flat) not in SEGMENT[name].range:
+        if max(getattr(segment, name) for segment in flat) not in Entry.layout(config)[name].range:
             raise Unfit
 
     def pack(segment: Segment) -> bytes:
         fields = segment._asdict()
         source, count = fields.pop("source"), fields.pop("steps")
         offset = segment.row * pitch + (offsets[source] if offsets else 0)
-        return SEGMENT.pack(**fields, count=count, row_offset=offset % modulus, fixed=source in fixed)
+        return Entry(**fields, count=count, row_offset=offset % modulus, fixed=source in fixed).pack(config)
 
-    blob = Blob(len(flat) * SEGMENT.size, lambda: b"".join(map(pack, flat)))
+    blob = Blob(len(flat) * Entry.SIZE, lambda: b"".join(map(pack, flat)))
     return blob, [sum(segment.steps for segment in own) for own in lists]

@@ -23,7 +23,7 @@ from litenpu.compiler.schedule.task import (
     make_task,
 )
 from litenpu.compiler.schedule.variants import variants
-from litenpu.formats.commands import COMPUTE
+from litenpu.formats.commands import Compute
 
 RESIDENT_SHARE, STREAMED_SHARE = 0.02, 0.5
 """What loading a layer's data counts for: enough to break a tie, or what prefetching does not hide."""
@@ -165,7 +165,7 @@ class Tiler:
             (constants, config.constant_entries, config.constant_entries // 4),
             (segments * (len(recipe.segments) > 1), config.segment_entries, config.segment_entries // 2),
         )
-        most = few = min(groups, COMPUTE["groups"].range[-1])
+        most = few = min(groups, Compute.layout(config)["groups"].range[-1])
         for need, capacity, piece in needs:
             if need:
                 most = min(most, groups if need * groups <= capacity else max(1, capacity // 2 // need))
