@@ -1,25 +1,91 @@
-"""What the boards' SoCs and the simulated one have in common beside the core: CPU, memories and links."""
+"""The one SoC of the boards and the simulator: CPU, memories, core and links, inside a `Shell`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from litex.gen import LiteXModule
 from litex.soc.cores.uart import RS232PHY, UARTBone
+from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import stream, wishbone
 
+from litenpu.formats.boards import Board
+from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.ethernet import add_etherbone as add_etherbone
-from litenpu.soc.integration import SoC
+from litenpu.soc.integration import SoC, add_npu
 
 BAUD = 3_000_000
 
-SOC_ARGUMENTS: dict[str, Any] = {
+_CPU_AND_MEMORIES: dict[str, Any] = {
     "cpu_type": "vexriscv",
     "cpu_variant": "lite",
     "integrated_rom_size": 16 * 1024,
     "integrated_sram_size": 4 * 1024,
     "bus_timeout": 1 << 14,
-    "with_uart": False,
+    "with_uart": False,  # The serial port belongs to UARTBone.
 }
-"""No cache stands between the bus and the DRAM, and the serial port belongs to UARTBone."""
+
+
+@dataclass(frozen=True)
+class Shell:
+    """What stands between the SoC's logic and its pins. A board's is real, and the simulator's is a model."""
+
+    platform: Any
+    clocks: Any
+    """A module with the domains `sys` and `npu`, which a pulse on its `rst` resets."""
+    dram_phy: Any
+    dram_chip: Any
+    serial_phy: Any
+    ethernet_phy: Any = None
+
+    # Simulated time passes slowly, so the simulator shortens the long waits.
+    tick: Any = None
+    """The pulse that times the lock's lease; by default divided from `sys`."""
+    link_timeout_cycles: int | None = None
+    """When UARTBone drops an unfinished command; by default after 0.1 s."""
+    memtest_bytes: int = 256 * 1024
+
+
+def assemble(
+    board: Board,
+    shell: Shell,
+    *,
+    ip_address: str = IP_ADDRESS,
+    with_server: bool = True,
+    l2_size: int = 0,
+    core_port: Callable[[Any], Any] = lambda port: port,
+    **changes: Any,
+) -> SoC:
+    """The whole SoC, with an empty ROM.
+
+    `core_port` may put logic between LiteDRAM's port and the core. `changes` are arguments of `SoCCore`.
+    """
+    arguments = {**_CPU_AND_MEMORIES, "ident": f"LiteNPU {board.name}", **changes}
+    soc: SoC = SoCCore(shell.platform, board.system_mhz * 1e6, **arguments)
+    soc.crg = shell.clocks
+    _register_cpu_replies(soc)
+
+    soc.ddrphy = shell.dram_phy  # LiteX's calibration finds its registers by this name.
+    soc.add_sdram("sdram", shell.dram_phy, shell.dram_chip, l2_cache_size=l2_size)
+    soc.add_constant("MEMTEST_DATA_SIZE", shell.memtest_bytes)
+
+    add_npu(
+        soc,
+        board.config,
+        clk_freq=board.array_mhz * 1e6,
+        with_server=with_server,
+        name=board.name,
+        port=core_port(soc.sdram.crossbar.get_port()),
+        tick=shell.tick,
+    )
+
+    # UARTBone waits for a tenth of the cycles that it is told make a second.
+    second = 10 * shell.link_timeout_cycles if shell.link_timeout_cycles else soc.sys_clk_freq
+    soc.uartbone = UARTBone(shell.serial_phy, second)
+    soc.bus.add_master("uartbone", soc.uartbone.wishbone)
+    if shell.ethernet_phy is not None:
+        add_etherbone(soc, shell.ethernet_phy, ip_address)
+    return soc
 
 
 class SerialPHY(LiteXModule):
@@ -32,7 +98,7 @@ class SerialPHY(LiteXModule):
         self.sink, self.source = phy.sink, self.fifo.source
 
 
-def register_cpu_replies(soc: SoC) -> None:
+def _register_cpu_replies(soc: SoC) -> None:
     """Give the CPU its data a cycle later, which halves the SoC's longest path: arbiter, slave, CPU stall."""
     cpu = soc.bus.masters["cpu_bus1"]
     soc.bus.masters["cpu_bus1"] = bus = wishbone.Interface.like(cpu)
@@ -43,9 +109,3 @@ def register_cpu_replies(soc: SoC) -> None:
         bus.stb.eq(cpu.stb & ~answered),
     ]
     soc.sync += [cpu.ack.eq(bus.ack), cpu.err.eq(bus.err), cpu.dat_r.eq(bus.dat_r)]
-
-
-def add_uartbone(soc: SoC, phy: Any, clk_freq: float) -> None:
-    """UARTBone, which drops a command that is unfinished after a tenth of `clk_freq` cycles."""
-    soc.uartbone = UARTBone(phy, clk_freq)
-    soc.bus.add_master("uartbone", soc.uartbone.wishbone)

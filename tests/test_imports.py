@@ -1,7 +1,9 @@
 """Released names stay where they are, and imports run one way."""
 
 import ast
+import functools
 import pkgutil
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -47,19 +49,21 @@ ONLY = {
 }
 
 
+@functools.cache
 def imports(path):
     """The dotted names that a file imports, also within functions."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return names + [f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
+
+
+def files_of_part(part):
+    folder = PACKAGE / part
+    return folder.rglob("*.py") if folder.is_dir() else [folder.with_suffix(".py")]
 
 
 def imports_of_part(part):
-    folder = PACKAGE / part
-    paths = folder.rglob("*.py") if folder.is_dir() else [folder.with_suffix(".py")]
-    return {name for path in paths for name in imports(path)}
+    return {name for path in files_of_part(part) for name in imports(path)}
 
 
 STOREY = {part: storey for storey, parts in enumerate(STOREYS) for part in parts.split()}
@@ -92,3 +96,19 @@ def test_only_the_soc_holds_a_migen_design():
     assert {part for part in STOREY if "soc" in USES[part]} == {"cli", "client"}
     designers = {part for part in STOREY if any(name.startswith("migen") for name in imports_of_part(part))}
     assert designers == {"cores", "soc"}
+
+
+def test_no_modules_import_each_other():
+    """Importing a module runs the `__init__` of each package around it, too."""
+    paths = {}
+    for path in (path for part in STOREY for path in files_of_part(part)):
+        paths[("litenpu", *path.relative_to(PACKAGE).with_suffix("").parts)] = path
+    paths = {name[:-1] if name[-1] == "__init__" else name: path for name, path in paths.items()}
+
+    def needs(module):
+        for name in (tuple(name.split(".")) for name in imports(paths[module])):
+            found = [name[:end] for end in range(1, len(name) + 1) if name[:end] in paths]
+            yield from (each for each in found if each == found[-1] or each != module[: len(each)])
+
+    order = list(TopologicalSorter({module: set(needs(module)) for module in paths}).static_order())
+    assert order.index(("litenpu", "soc", "generate")) < order.index(("litenpu", "soc", "sim"))

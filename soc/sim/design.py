@@ -1,18 +1,20 @@
-"""A board's SoC with models for its clock source and PHYs, and the pins that the harness drives."""
+"""A board's SoC in a shell of models, with the pins that the harness drives."""
 
+from inspect import signature
 from typing import Any
 
 from litex.build.generic_platform import GenericPlatform, Pins, Subsignal
-from litex.soc.integration.soc_core import SoCCore
+from litex.gen.fhdl import verilog
 from migen import If, Signal
 
 from litenpu.formats.boards import Board
 from litenpu.formats.protocol import State
-from litenpu.soc.ethernet import add_etherbone
-from litenpu.soc.integration import SoC, add_npu
+from litenpu.soc.firmware import write_headers
+from litenpu.soc.generate import TOP, copy_cpu
+from litenpu.soc.integration import SoC
 from litenpu.soc.sim import models
 from litenpu.soc.sim.options import Options
-from litenpu.soc.system import SOC_ARGUMENTS, add_uartbone, register_cpu_replies
+from litenpu.soc.system import Shell, assemble
 from litenpu.soc.targets import TARGETS
 
 MEMTEST_BYTES = 128
@@ -32,71 +34,79 @@ _PINS = {
 }
 
 
-def _platform() -> Any:
-    io = [
-        (group, 0, *(Subsignal(name, Pins(n)) for name, n in pins.items())) for group, pins in _PINS.items()
-    ]
-    return GenericPlatform("simulator", io, name="simulator")
+def write_verilog(board: Board, options: Options) -> None:
+    """For `generate`: the simulated SoC with an empty ROM, and the headers of its firmware."""
+    _write(simulated_soc(board, options))  # Migen would put a variable's name before every signal's.
+
+
+def _write(soc: SoC) -> None:
+    write_headers(soc, ".")
+    soc.init_rom("rom", [0], auto_size=False)
+    fragment = soc.get_fragment()
+    soc.platform.finalize(fragment)
+    # One block a signal suits Verilator. LiteX after 2024.12 has a single style.
+    style = {"regular_comb": False} if "regular_comb" in signature(verilog.convert).parameters else {}
+    soc.platform.get_verilog(fragment, name=TOP, **style).write(f"{TOP}.v")
+    copy_cpu(soc)
 
 
 def simulated_soc(board: Board, options: Options) -> SoC:
     """Its `activity` pins tell the harness when the SoC, the array's clock and the core have work to do."""
-    target = TARGETS[board.name]
-    phy_settings, dram_module = target.dram(board)
-    platform = _platform()
+    io = [
+        (group, 0, *(Subsignal(name, Pins(n)) for name, n in pins.items())) for group, pins in _PINS.items()
+    ]
+    platform = GenericPlatform("simulator", io, name="simulator")
     pins = {group: platform.request(group) for group in _PINS}
+    shell = _shell(board, options, platform, pins)
 
-    arguments = dict(SOC_ARGUMENTS)
+    changes: dict[str, Any] = {"ident": f"Simulated LiteNPU {board.name}"}
     if options.standalone:
-        arguments.update(integrated_rom_size=1 << 20, integrated_sram_size=1 << 14)
+        changes.update(with_server=False, integrated_rom_size=1 << 20, integrated_sram_size=1 << 14)
     if options.caches:
-        arguments.update(cpu_variant="standard")
-    soc: SoC = SoCCore(platform, board.system_mhz * 1e6, ident=f"Simulated LiteNPU {board.name}", **arguments)
-    soc.crg = models.Clocks(pins["clocks"])
-    register_cpu_replies(soc)
-    soc.add_config("BIOS_NO_DELAYS")
-    soc.add_constant("MEMTEST_DATA_SIZE", MEMTEST_BYTES)
-
-    soc.dram_model = models.dram_model(phy_settings, dram_module)
-    soc.add_sdram("sdram", soc.dram_model, dram_module, l2_cache_size=8192 if options.caches else 0)
-    port = soc.sdram.crossbar.get_port()
+        changes.update(cpu_variant="standard", l2_size=8192)
     if options.faults:
-        soc.faults = models.DramFaults(soc.dram_model, port)
-        port = soc.faults.port
-    add_npu(
-        soc,
-        board.config,
-        clk_freq=board.array_mhz * 1e6,
-        with_server=not options.standalone,
-        name=board.name,
-        port=port,
-        tick=pins["clocks"].tick,
-    )
+        faults = models.DramFaults(shell.dram_phy)
+        changes.update(core_port=faults.breakable)
+    soc = assemble(board, shell, **changes)
+    soc.add_config("BIOS_NO_DELAYS")
 
-    _add_links(soc, pins, options)
-    _report_activity(soc, pins["activity"], options)
-    return soc
-
-
-def _add_links(soc: SoC, pins: dict[str, Any], options: Options) -> None:
-    phy = models.BytePHY(pins["link"], soc.crg.resetting)
-    if options.serial_phy:
-        add_uartbone(soc, models.SerialCable(phy, soc.sys_clk_freq), soc.sys_clk_freq)
-    else:
-        add_uartbone(soc, phy, 10 * LINK_TIMEOUT_CYCLES)
-    # On a board, UARTBone's timeout is over long before a new server has started.
-    bridge, stale = soc.uartbone, Signal()
-    bridge.sync += stale.eq(pins["link"].reconnected | (stale & bridge.wishbone.cyc))
-    bridge.comb += If(stale & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))
+    if options.faults:
+        soc.faults = faults
     if options.ethernet and options.stock_etherbone:
         soc.ethphy = models.EthernetPHY(pins["ethernet"])
         soc.add_etherbone(phy=soc.ethphy, with_timing_constraints=False)
-    elif options.ethernet:
-        add_etherbone(soc, models.EthernetPHY(pins["ethernet"]))
     if options.standalone:
         soc.add_uart(uart_name="stub")
         console = soc.uart.source
         soc.comb += [pins["console"].valid.eq(console.valid), pins["console"].data.eq(console.data)]
+    _drop_stale_commands(soc.uartbone, pins["link"].reconnected)
+    _report_activity(soc, pins["activity"], options)
+    return soc
+
+
+def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any]) -> Shell:
+    real = TARGETS[board.name].shell(board)
+    clocks = models.Clocks(pins["clocks"])
+    link = models.BytePHY(pins["link"], clocks.resetting)
+    has_ethernet = options.ethernet and not options.stock_etherbone
+    return Shell(
+        platform,
+        clocks,
+        models.dram_model(real.dram_phy.settings, real.dram_chip),
+        real.dram_chip,
+        models.SerialCable(link, board.system_mhz * 1e6) if options.serial_phy else link,
+        models.EthernetPHY(pins["ethernet"]) if has_ethernet else None,
+        tick=pins["clocks"].tick,
+        link_timeout_cycles=None if options.serial_phy else LINK_TIMEOUT_CYCLES,
+        memtest_bytes=MEMTEST_BYTES,
+    )
+
+
+def _drop_stale_commands(bridge: Any, reconnected: Any) -> None:
+    """On a board, UARTBone's timeout is over long before a new server has started."""
+    stale = Signal()
+    bridge.sync += stale.eq(reconnected | (stale & bridge.wishbone.cyc))
+    bridge.comb += If(stale & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))
 
 
 def _report_activity(soc: SoC, pins: Any, options: Options) -> None:

@@ -106,22 +106,26 @@ def dram_model(phy_settings: Any, module: Any) -> Any:
 
 
 class DramFaults(LiteXModule):
-    """Breaks the DRAM `model`, or the `port` that it puts before the crossbar's. No reset mends them."""
+    """Breaks the DRAM `model`, or a port of its crossbar. No reset mends them."""
 
-    def __init__(self, model: Any, crossbar_port: Any) -> None:
-        self.dram = CSRStorage(
+    def __init__(self, model: Any) -> None:
+        self.dram: Any = CSRStorage(
             reset_less=True,
             fields=[
                 CSRField("stuck_bit", description="One data line reads as 1."),
                 CSRField("dead_port", description="The core's port takes no commands."),
             ],
         )
-        self.port = LiteDRAMNativePort("both", crossbar_port.address_width, crossbar_port.data_width)
         broken: Any = self.dram.fields
         model.comb += If(broken.stuck_bit, model.dfi.p0.rddata[0].eq(1))
+
+    def breakable(self, crossbar_port: Any) -> Any:
+        """A port in front of the crossbar's."""
+        port = LiteDRAMNativePort("both", crossbar_port.address_width, crossbar_port.data_width)
         self.comb += [
-            self.port.cmd.connect(crossbar_port.cmd),
-            self.port.wdata.connect(crossbar_port.wdata),
-            crossbar_port.rdata.connect(self.port.rdata),
-            If(broken.dead_port, crossbar_port.cmd.valid.eq(0), self.port.cmd.ready.eq(0)),
+            port.cmd.connect(crossbar_port.cmd),
+            port.wdata.connect(crossbar_port.wdata),
+            crossbar_port.rdata.connect(port.rdata),
+            If(self.dram.fields.dead_port, crossbar_port.cmd.valid.eq(0), port.cmd.ready.eq(0)),
         ]
+        return port

@@ -20,7 +20,7 @@ from litenpu.link import RemoteDevice
 from litenpu.link.bus import Bus, LinkError
 from litenpu.link.mailbox import Mailbox
 from litenpu.soc.mailbox import TICK_HZ
-from litenpu.soc.sim.cache import built_simulator
+from litenpu.soc.sim.builder import built_simulator
 from litenpu.soc.sim.options import Options
 
 LOOPBACK = "127.0.0.1"
@@ -84,7 +84,7 @@ class Simulator:
         with ExitStack() as stack:
             self.port = stack.enter_context(_reserved(self.port))
             waveform = stack.enter_context(self._waveform_file())
-            built = built_simulator(self.board, self._options, self._program)
+            built = stack.enter_context(built_simulator(self.board, self._options, self._program))
             self.csr_csv = built.csr_csv
             """The register map, for LiteX's own tools."""
             self._start_harness(stack, built.harness, built.memories, waveform)

@@ -11,11 +11,12 @@ from filelock import FileLock
 from litenpu.client.targets import SYSTEM_MHZ, choose_board
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.boards import BOARDS
-from litenpu.soc.build import build, load, read_report
+from litenpu.soc.build import build, load, read_report, write_verilog
 from litenpu.soc.firmware import add_firmware
 from litenpu.soc.generate import generate
 from litenpu.soc.routed.timing import Crossing
-from litenpu.soc.system import IP_ADDRESS
+from litenpu.soc.sim import Options
+from litenpu.soc.sim.design import simulated_soc
 from litenpu.soc.targets import board_soc
 from tests.soc.kit import small_board
 
@@ -34,6 +35,16 @@ def test_a_board_has_the_clocks_and_the_dram_that_the_simulator_takes_it_to_have
     assert soc.sdram.crossbar.controller.data_width == board.port_bits
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["ulx3s", "ecpix5"])
+def test_the_simulated_soc_has_the_boards_bus(name):
+    def bus_of(soc):
+        return list(soc.bus.masters), {name: (r.origin, r.size) for name, r in soc.bus.regions.items()}
+
+    board = small_board(name)
+    assert bus_of(simulated_soc(board, Options(ethernet=name == "ecpix5"))) == bus_of(board_soc(board))
+
+
 @pytest.mark.parametrize("name", ["ulx3s", "ecpix5"])
 @pytest.mark.parametrize(
     "mhz", [pytest.param(m, marks=[] if m == 50 else pytest.mark.full) for m in SYSTEM_MHZ]
@@ -49,7 +60,7 @@ def test_a_system_clock_that_no_pll_makes_is_refused(cli):
 
 
 def test_each_data_pin_of_the_sdram_has_a_register_for_its_output_enable(tmp_path):
-    generate("bitstream", small_board("ulx3s-25f"), tmp_path, ip_address=IP_ADDRESS)
+    generate(tmp_path, write_verilog, small_board("ulx3s-25f"))
     verilog = (tmp_path / "litenpu.v").read_text()
     enables = set(re.findall(r"^\s*\.T\s*\((.*)\)", verilog, re.MULTILINE))
     registered = re.findall(r"^OFS1P3BX [^;]*\.Q\s*\((\w+)\)", verilog, re.MULTILINE)

@@ -1,6 +1,5 @@
-"""The simulator's processes and its cache of builds."""
+"""The simulator's processes."""
 
-import errno
 import os
 import resource
 import signal
@@ -8,7 +7,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,7 +14,7 @@ import pytest
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, MAGIC
 from litenpu.soc import tools
-from litenpu.soc.sim import Options, Simulator, cache, simulator
+from litenpu.soc.sim import Options, Simulator, simulator
 from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import LOOPBACK, classifier, small_board
 
@@ -173,62 +171,6 @@ def test_a_waveform_that_outgrows_its_disk_leaves_no_file(tmp_path):
 def test_a_waveform_with_nowhere_to_go_is_refused_before_the_build(tmp_path, name, cause):
     with pytest.raises(InputError, match=cause), Simulator(small_board(), trace=tmp_path / name):
         pass
-
-
-@pytest.fixture
-def cache_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path)
-    return tmp_path
-
-
-def write_whole(folder):
-    (folder / "result").write_text("whole")
-
-
-@pytest.mark.parametrize(
-    ("failure", "seen"),
-    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space left"), DeviceError)],
-)
-def test_a_broken_build_is_never_used(cache_folder, failure, seen):
-    def fail(folder):
-        (folder / "half").touch()
-        raise failure
-
-    with pytest.raises(seen):
-        cache._cached("design", fail)
-    assert [path.name for path in cache._cached("design", write_whole).iterdir()] == ["result"]
-
-
-def test_two_commands_at_once_build_once(cache_folder):
-    builds = []
-
-    def build(folder):
-        builds.append(folder)
-        time.sleep(0.2)  # for the others to arrive; if they are later, they find it built
-        write_whole(folder)
-
-    with ThreadPoolExecutor() as pool:
-        texts = pool.map(lambda _: (cache._cached("design", build) / "result").read_text(), range(3))
-    assert [*texts] == ["whole"] * 3
-    assert len(builds) == 1
-
-
-def test_every_module_of_the_design_is_in_the_caches_key():
-    covered = {path.resolve() for pattern in cache._DESIGN_SOURCES for path in cache._PACKAGE.glob(pattern)}
-    modules = {path.resolve() for part in ("cores", "soc") for path in (cache._PACKAGE / part).rglob("*.py")}
-    drivers = {"__init__", "cache", "options", "reference", "server", "simulator", "tools"}
-    assert {path.stem for path in modules - covered} == drivers | {"build", "floorplan", "tie_offs"}
-
-
-def test_two_checkouts_of_a_library_have_different_keys(monkeypatch, tmp_path):
-    (tmp_path / "checkout/software").mkdir(parents=True)
-    (tmp_path / "checkout/__init__.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    keys = []
-    for text in "call main", "call litex_startup_init", "call main":
-        (tmp_path / "checkout/software/crt0.S").write_text(text)
-        keys.append(cache._library_key("checkout"))
-    assert keys[0] == keys[2] != keys[1]
 
 
 def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):
