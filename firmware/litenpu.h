@@ -2,7 +2,8 @@
  *
  * Every buffer must lie in DRAM, be aligned to 8 bytes, and reach to a multiple of 8 bytes. Buffers aligned
  * to LNPU_LINE_BYTES are fastest. The driver flushes the CPU's and the SoC's caches around the DMA. It is not
- * reentrant. Functions return LNPU_OK or another status of litenpu_formats.h. */
+ * reentrant. Functions return LNPU_OK or another status of litenpu_formats.h, which
+ * lnpu_explain(status) puts in words. */
 #ifndef LITENPU_H
 #define LITENPU_H
 

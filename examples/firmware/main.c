@@ -48,6 +48,8 @@ int main(void)
     }
     for (uint32_t frame = 0; frame < 3 && status == LNPU_OK; frame++)
         status = infer(frame);
+    if (status != LNPU_OK)
+        printf("%s\n", lnpu_explain(status));
     printf("finished with status %d\n", status);
     return status;
 }

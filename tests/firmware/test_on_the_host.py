@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from litenpu.formats import c_header
-from litenpu.formats.protocol import MEANINGS, Status
+from litenpu.formats.protocol import MEANINGS, Status, explain
 from litenpu.soc.firmware import SOURCES, write_formats
-from tests.soc.kit import classifier
+from tests.soc.kit import classifier, version_1_device_part
 
 FLAGS = ["-O1", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -65,5 +65,17 @@ def test_an_image_becomes_a_c_array_under_any_name(tmp_path, name, identifier):
     ) == image + bytes([152])
 
 
-def test_every_status_has_a_meaning():
+def test_an_array_of_another_version_does_not_compile(tmp_path, capfd):
+    array = c_header.c_array(version_1_device_part(), "model")
+    (tmp_path / "model.h").write_text(f'#include "litenpu.h"\n{array}')
+    with pytest.raises(subprocess.CalledProcessError):
+        run_main(tmp_path, "model.h", "return model_image[0];")
+    assert "another format version: compile the model again" in capfd.readouterr().err
+
+
+def test_every_status_has_a_meaning(tmp_path):
     assert list(MEANINGS) == list(Status)
+    printed = run_main(
+        tmp_path, "litenpu.h", f"for (int i = 0; i <= {len(Status)}; i++) puts(lnpu_explain(i));"
+    )
+    assert printed.decode().splitlines() == [*map(explain, Status), "the status is unknown"]

@@ -10,15 +10,15 @@ import pytest
 from litenpu.formats.c_header import c_array
 from litenpu.formats.protocol import Status
 from litenpu.soc.sim import Options, Simulator
-from tests.soc.kit import classifier, small_board
+from tests.soc.kit import classifier, small_board, version_1_device_part
 
 EXAMPLE = Path(__file__).parents[2] / "examples/firmware/main.c"
 
 
 @pytest.fixture
 def console_of(tmp_path):
-    def run(source):
-        (tmp_path / "model.h").write_text(c_array(classifier().image.device, "model"))
+    def run(source, header=None):
+        (tmp_path / "model.h").write_text(header or c_array(classifier().image.device, "model"))
         program = [shutil.copy(source, tmp_path)]
         with Simulator(small_board(), program=program, options=Options(caches=True)) as soc:
             return soc.console(until="finished")
@@ -37,6 +37,13 @@ def test_the_example_gives_tflite_micros_answers(console_of):
     for frame, _, scores in frames:
         ramp = ((int(frame) + 3) * np.arange(source.size)).astype(np.int8).reshape(source.shape)
         assert [int(score) for score in scores.split()] == oracle.run([ramp])[0].ravel().tolist()
+
+
+def test_an_array_of_version_1_is_to_be_compiled_again(console_of):
+    header = re.sub(r"#if defined.*\n#error.*\n#endif", "", c_array(version_1_device_part(), "model"))
+    assert console_of(EXAMPLE, header).endswith(
+        f"another format version: compile the model again\nfinished with status {Status.WRONG_VERSION}\n"
+    )
 
 
 def test_wrong_buffers_get_an_error_code(console_of):

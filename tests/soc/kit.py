@@ -8,6 +8,7 @@ import zlib
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -59,6 +60,11 @@ def classifier(seed=0, board=None):
     samples = sample_inputs(oracle.graph, seed, count=5)
     image = compile_graph(oracle.graph, board or small_board())
     return Case(oracle, image, samples, [oracle.run(arrays) for arrays in samples])
+
+
+def version_1_device_part():
+    data = (Path(__file__).parents[1] / "sw/version1.lnpu").read_bytes()
+    return data[: HEADER.unpack(data).size]
 
 
 def steps_of(image):

@@ -70,18 +70,15 @@ def test_an_image_for_another_core_is_compiled_again(image):
     assert_runs_its_own_model(moved, SMALL)
 
 
-def test_an_image_of_an_older_format_is_compiled_again(image, monkeypatch):
-    data = image.to_bytes()
-    for module in ("image", "compiler", "compiler.schedule.assemble"):
-        monkeypatch.setattr(f"litenpu.{module}.VERSION", VERSION + 1)
-    assert HEADER.unpack(retarget(Image.from_bytes(data), ULX3S).device).version == VERSION + 1
-
-
 @pytest.mark.parametrize("board", [ULX3S, SMALL], ids=lambda board: board.name)
 def test_a_version_1_file_still_runs(board):
     image = Image.from_bytes(VERSION_1.read_bytes())
     assert image.version == 1
-    assert_runs_its_own_model(retarget(image, board), board)
+    with pytest.raises(LiteNPUError, match="another format version; compile the model again"):
+        Emulator(board).load(image.device)
+    moved = retarget(image, board)
+    assert moved.version == HEADER.unpack(moved.device).version == VERSION
+    assert_runs_its_own_model(moved, board)
 
 
 def test_a_newer_format_is_refused(image):

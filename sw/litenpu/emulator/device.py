@@ -9,7 +9,7 @@ from litenpu.errors import DeviceError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import Region
 from litenpu.formats.device import Exam, Findings, Reply
-from litenpu.formats.image import HEADER, StepKind
+from litenpu.formats.image import HEADER, VERSION, StepKind
 from litenpu.formats.program import read_steps, region_sizes
 
 
@@ -23,7 +23,10 @@ class Emulator:
         self._resident: int | None = None
 
     def load(self, image: bytes) -> int:
-        if HEADER.unpack(image).fingerprint != self.board.config.fingerprint:
+        header = HEADER.unpack(image)
+        if header.version != VERSION:
+            raise DeviceError("The image has another format version; compile the model again.")
+        if header.fingerprint != self.board.config.fingerprint:
             raise DeviceError("The image was compiled for another core; compile it for this board.")
         self._jobs.append(_Job(image, self.board))
         return len(self._jobs) - 1

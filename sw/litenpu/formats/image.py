@@ -9,7 +9,7 @@ from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.layout import Field, Layout
 
 MAGIC = int.from_bytes(b"LNPU", "little")
-VERSION = 1
+VERSION = 2
 
 LINE_BYTES = 32
 """The widest DRAM port's word. Regions that start on a multiple of it are read and written fastest."""

@@ -16,7 +16,8 @@ DESCRIPTOR_ADDRESS = 0xCE00_0000
 """The one bus address that a host must know."""
 
 MAGIC = int.from_bytes(b"LNPU", "little")
-VERSION = 2
+VERSION = 3
+"""It also goes up with the image's version, so that a client knows at once that a bitstream is too old."""
 
 LEASE_SECONDS = 3
 """The lock falls free after this long without a poll or a transfer."""
@@ -88,6 +89,23 @@ MEANINGS = {
     Status.TIMEOUT: "the core did not finish",
     Status.KERNEL_FAILED: "a CPU kernel refused its parameters",
 }
+
+REMEDIES = {
+    Status.NO_ROOM: "use a board with more memory",
+    Status.DRAM_FAILED: "check the board, and that the bitstream is the one for it",
+    Status.BAD_IMAGE: "compile the model again",
+    Status.WRONG_VERSION: "compile the model again",
+    Status.WRONG_CONFIG: "compile the model for this device",
+    Status.OUT_OF_RANGE: "check the call",
+    Status.TIMEOUT: "check the array's clock and the DRAM",
+    Status.KERNEL_FAILED: "compile the model again",
+}
+
+
+def explain(status: Status) -> str:
+    """The meaning of a status, and its remedy if it has one."""
+    return ": ".join(texts[status] for texts in (MEANINGS, REMEDIES) if status in texts)
+
 
 _CRC = Field("crc", 32, "CRC-32 of the bytes before it.")
 

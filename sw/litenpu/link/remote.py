@@ -12,7 +12,7 @@ from litenpu.formats.commands import Fault, Region
 from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import VERSION, aligned
-from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board
+from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board, explain
 from litenpu.link.bus import LinkError
 from litenpu.link.connection import Connection
 from litenpu.link.images import Loaded
@@ -39,19 +39,6 @@ LOAD_WINDOW = 16
 
 _LARGE_IMAGE_BYTES = 1 << 18
 
-_CALLER_REMEDIES = {
-    Status.NO_ROOM: "use a board with more memory",
-    Status.BAD_IMAGE: "compile the model again",
-    Status.WRONG_VERSION: "compile the model again",
-    Status.WRONG_CONFIG: "compile the model for this device",
-    Status.OUT_OF_RANGE: "check the call",
-}
-_DEVICE_REMEDIES = {
-    Status.DRAM_FAILED: "check the board, and that the bitstream is the one for it",
-    Status.TIMEOUT: "check the array's clock and the DRAM",
-    Status.KERNEL_FAILED: "compile the model again",
-}
-
 
 class _Breakdown(DeviceError):
     """The device's own report that its core or its DRAM has failed, for that `cause`, in that `step`."""
@@ -62,7 +49,7 @@ class _Breakdown(DeviceError):
 
 
 def _refusal(status: Status) -> InputError:
-    return InputError(f"The device cannot do this, because {MEANINGS[status]}: {_CALLER_REMEDIES[status]}.")
+    return InputError(f"The device cannot do this, because {explain(status)}.")
 
 
 def _failure(reply: SimpleNamespace) -> LiteNPUError | LinkError:
@@ -73,9 +60,8 @@ def _failure(reply: SimpleNamespace) -> LiteNPUError | LinkError:
         place = f"command {reply.value} of step {reply.step}"
         message = f"The core stopped with {fault.name} at {place}: {remedy} the model again."
         return _Breakdown(message, f"the core stopped with {fault.name}", reply.step)
-    if reply.status in _DEVICE_REMEDIES:
-        cause = MEANINGS[reply.status]
-        message = f"On the device, {cause}: {_DEVICE_REMEDIES[reply.status]}."
+    if reply.status in (Status.DRAM_FAILED, Status.TIMEOUT, Status.KERNEL_FAILED):
+        cause, message = MEANINGS[reply.status], f"On the device, {explain(reply.status)}."
         return _Breakdown(message, cause) if reply.status == Status.DRAM_FAILED else DeviceError(message)
     if reply.status in (Status.NO_ROOM, Status.OUT_OF_RANGE):
         return _refusal(Status(reply.status))
