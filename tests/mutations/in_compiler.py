@@ -1,5 +1,6 @@
 from tests.mutations.mutation import Mutation
 
+_OPERATORS = "sw/litenpu/compiler/operators"
 _LOWERING = "sw/litenpu/compiler/lowering"
 _SCHEDULE = "sw/litenpu/compiler/schedule"
 _TESTS = "tests/sw/lowering"
@@ -9,7 +10,7 @@ _BOUNDARIES = f"{_TESTS}/test_convolution.py::test_biases_on_rounding_boundaries
 MUTATIONS = [
     Mutation(
         "the gain is formed in single precision",
-        f"{_LOWERING}/operators/convolution.py",
+        f"{_OPERATORS}/convolution.py",
         "source.scale * np.array(parameters.scales)",
         "np.float32(source.scale * np.array(parameters.scales)).astype(float)",
         _BOUNDARIES,
@@ -23,7 +24,7 @@ MUTATIONS = [
     ),
     Mutation(
         "odd SAME padding goes before the map",
-        "sw/litenpu/compiler/geometry.py",
+        f"{_OPERATORS}/windows.py",
         "total // 2, total - total // 2",
         "total - total // 2, total // 2",
         f"{_TESTS}/test_random.py::test_layers",
@@ -37,7 +38,7 @@ MUTATIONS = [
     ),
     Mutation(
         "an average rounds ties up",
-        f"{_LOWERING}/operators/pooling.py",
+        f"{_OPERATORS}/pooling.py",
         "if divisor % 2 else divisor)",
         "if divisor % 2 else 0)",
         f"{_TESTS}/test_pooling.py::test_the_reciprocal_divides_every_int8_sum_of_a_window",

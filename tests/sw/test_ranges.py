@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from litenpu.compiler.operators.ranges import Range
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.models import prepare_model
 from litenpu.quantiser import calibration
-from litenpu.quantiser.ranges import Range
 from tests.kit.shared import shared_path
 from tests.sw.cli.kit import save_model
 from tests.sw.onnx.kit import Net, assert_close, kinds

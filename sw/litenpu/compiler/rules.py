@@ -1,10 +1,7 @@
 """Limits as values. One `Rule` gives the check, the message and the line in the operator table."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
 
 from litenpu.graph import Operator
 
@@ -26,7 +23,11 @@ class Rule:
 
 
 class Refusal(Exception):
-    """An operator breaks the rule that this carries."""
+    """An operator breaks `rule`. `fault` says how, if there is more to say than the rule does."""
+
+    def __init__(self, rule: Rule, fault: str = "") -> None:
+        super().__init__(f"{rule.demand}, but {fault}; {rule.remedy}" if fault else str(rule))
+        self.fault = fault or rule.demand
 
 
 WELL_FORMED = Rule(
@@ -35,11 +36,19 @@ WELL_FORMED = Rule(
 )
 
 
-@contextmanager
-def well_formed() -> Iterator[None]:
-    """Operands and options come from a file: one that is missing or out of range breaks `WELL_FORMED`."""
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            yield
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise Refusal(WELL_FORMED) from error
+class Malformed(Refusal):
+    """An operator contradicts itself, in the way that `fault` says."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(WELL_FORMED, fault)
+
+
+def expect(condition: object, fault: str) -> None:
+    if not condition:
+        raise Malformed(fault)
+
+
+def axis_of(value: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    expect(-rank <= value < rank, f"there is no axis {value} among {rank}")
+    return value % rank

@@ -4,31 +4,22 @@ A QUANTIZE whose float output has a quantisation rounds and saturates to it. Eve
 follows from those.
 """
 
-import itertools
 import math
 from dataclasses import replace
 
-import numpy as np
-
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import UNBOUNDED, Range, Ranges, variables
+from litenpu.compiler.operators.record import Values
 from litenpu.compiler.passes.structure import prune
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.quantiser.floats import compute
 from litenpu.quantiser.folding import fold
 from litenpu.quantiser.integers import to_integers
-from litenpu.quantiser.kinds import CLAMPS, JOINING, KEEPING, has_int16, variables
 from litenpu.quantiser.needs import plan
-from litenpu.quantiser.ranges import UNBOUNDED, Range, Ranges
-
-_ARITHMETIC = ("ADD", "SUB", "MUL")
-_CURVES = ("NEG", "LEAKY_RELU", "PRELU", "TANH", "LOGISTIC", "HARD_SWISH")
-_SUMS = ("AVERAGE_POOL_2D", "MEAN", "SUM")
-_HARD_SWISH_DIP = -1.5
-_MOST_WIDE_CLASSES = 512
-"""The 16-bit softmax gives every class at least 1/32768, and with more classes that adds up."""
 
 
 def quantise_annotated(graph: Graph) -> Graph:
-    """The integer graph. If the model leaves open a range that is needed, the graph stays float."""
+    """The integer twin of a valid graph. If the model leaves open a range that is needed, it stays float."""
     graph = prune(graph)
     values = dict.fromkeys(graph.inputs, UNBOUNDED)
     for operator in graph.operators:
@@ -47,65 +38,29 @@ def quantise_annotated(graph: Graph) -> Graph:
 
 def _bound(operator: Operator, values: Ranges) -> Range:
     """A range that the result cannot leave. It is wide unless it is as tight as the stated ranges."""
-    kind, sources = operator.kind, [values[tensor] for tensor in variables(operator)]
-    if kind == "QUANTIZE" and operator.output.quantisation:
+    record, sources = OPERATORS[operator.kind], [values[tensor] for tensor in variables(operator)]
+    if operator.kind == "QUANTIZE" and operator.output.quantisation:
         return Range.stated(operator.output.quantisation)
     if operator.output.dtype.kind != "f":
         return Range()
-    is_loose = any(source.wide for source in sources)
-    loosens = kind == "SUM" or (kind == "MUL" and all(each and each.data is None for each in operator.inputs))
-    # Even 16 bits would not make up for that.
-    if not all(math.isfinite(each.span) for each in sources) or (
-        is_loose and (loosens or not has_int16(operator))
+    # A loose bound is of no use in 8 bits.
+    if any(
+        not math.isfinite(each.span) or (each.wide and not record.has_int16(operator)) for each in sources
     ):
         return UNBOUNDED
-    if kind == "SOFTMAX":
-        return Range(0, 1, wide=operator.output.shape[-1] <= _MOST_WIDE_CLASSES)
-    if kind == "LOG_SOFTMAX":
-        return Range(-sources[0].span - math.log(operator.output.shape[-1]), 0, wide=True)
-    if kind not in (*KEEPING, *JOINING, *CLAMPS, *_ARITHMETIC, *_CURVES, *_SUMS):
-        return UNBOUNDED
-    bound = _extremes(operator, values)
-    maps = [tensor for tensor in operator.inputs if tensor and tensor.dtype.kind == "f"]
-    mixes = loosens or kind in _SUMS or sum(tensor.data is None or tensor.size > 1 for tensor in maps) > 1
-    shifts = kind in ("ADD", "SUB") and bound.span > 2 * sources[0].span
-    return replace(bound, wide=is_loose or mixes or shifts)
+    return record.bound(operator, values, compute)
 
 
 def _widen_tails(graph: Graph, values: dict[Tensor, Range]) -> None:
     """The model does not round what follows its last QUANTIZE, so that gets 16 bits unless it only moves."""
     tail, reached = [], set(graph.outputs)
     for operator in reversed(graph.operators):
-        if operator.output in reached and operator.kind != "QUANTIZE" and has_int16(operator):
-            tail.append(operator)
+        record = OPERATORS[operator.kind]
+        if operator.output in reached and operator.kind != "QUANTIZE" and record.has_int16(operator):
+            tail.append((operator, record.values))
             reached.update(variables(operator))
-    for operator in reversed(tail):
-        moves = operator.kind in KEEPING and not any(values[tensor].wide for tensor in variables(operator))
-        if not moves and operator.kind not in ("SOFTMAX", "ARG_MAX") and variables(operator):
+    for operator, kind in reversed(tail):
+        sources = variables(operator)
+        moves = kind in (Values.ALL, Values.SOME) and not any(values[tensor].wide for tensor in sources)
+        if sources and not moves and kind is not Values.PRESCRIBED and operator.output.dtype.kind == "f":
             values[operator.output] = replace(values[operator.output], wide=True)
-
-
-def _extremes(operator: Operator, values: Ranges) -> Range:
-    """For an operator that is monotonic in each operand on both sides of 0, but for hard-swish's dip."""
-
-    def turns(tensor: Tensor) -> list[float]:
-        if tensor.data is not None:
-            return [0]
-        low, high = values[tensor].low, values[tensor].high
-        return [low, high, max(low, _HARD_SWISH_DIP) if operator.kind == "HARD_SWISH" else 0]
-
-    tensors = [tensor for tensor in operator.inputs if tensor]
-    choices = [turns(tensor) for tensor in tensors]
-    if operator.kind in JOINING:
-        corners = [tuple(each[end % len(each)] for each in choices) for end in (0, 1)]
-    else:
-        corners = list(itertools.product(*choices))
-    bound = Range()
-    for corner in corners:
-        operands = [
-            np.full(tensor.shape, fill, np.float32) if tensor.data is None else tensor.data
-            for tensor, fill in zip(tensors, corner, strict=True)
-        ]
-        for result in compute(operator, operands):
-            bound |= Range.of(result)
-    return bound

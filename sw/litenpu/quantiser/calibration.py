@@ -3,22 +3,23 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
-from litenpu.compiler.lowering import check, refuse_first
+from litenpu.compiler.lowering import Verdict, check, refuse_first
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import Array, Range
+from litenpu.compiler.operators.validation import validate
 from litenpu.compiler.passes import simplify
-from litenpu.compiler.rules import Refusal, well_formed
+from litenpu.compiler.rules import Refusal
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Tensor
 from litenpu.inputs.datasets import Dataset
-from litenpu.quantiser.floats import Array, evaluate
+from litenpu.quantiser.floats import evaluate
 from litenpu.quantiser.folding import fold
 from litenpu.quantiser.integers import to_integers
 from litenpu.quantiser.needs import plan
-from litenpu.quantiser.ranges import Range
 from litenpu.quantiser.report import LayerError, measure_errors
 
 log = logging.getLogger(__name__)
@@ -27,17 +28,26 @@ FEWEST_SAMPLES = 10
 MOST_SAMPLES = 1000
 MEASURED_SAMPLES = 16
 PROGRESS_SECONDS = 5
+NOISE = 1 / 3
+"""An operator's own error from which its result says little."""
 
 
+@np.errstate(all="ignore")
 def calibrate(graph: Graph, samples: Dataset, bits: int) -> tuple[Graph, tuple[LayerError, ...]]:
     """The graph with int8 weights and activations of `bits` bits, and each layer's error."""
     check_operators(graph, bits)
-    with _from_a_file():
-        graph = fold(simplify(graph, fuse=False))
-        graph, ranges = plan(graph, _observe(graph, samples), bits)
-        integers, origins = to_integers(graph, ranges, bits)
-        measured = [samples.sample(index) for index in _spread(samples.count, MEASURED_SAMPLES)]
-        return integers, measure_errors(graph, integers, origins, measured)
+    graph = fold(simplify(graph, fuse=False))
+    for operator in graph.operators:  # Its integer twin may be valid where it is not, as with mixed types.
+        try:
+            validate(operator)
+        except Refusal as refusal:
+            refuse_first([Verdict(operator.index, operator.kind, operator.output.name, None, str(refusal))])
+    graph, ranges = plan(graph, _observe(graph, samples), bits)
+    integers, origins = to_integers(graph, ranges, bits)
+    measured = [samples.sample(index) for index in _spread(samples.count, MEASURED_SAMPLES)]
+    errors = measure_errors(graph, integers, origins, measured)
+    _refuse_noise(integers, errors)
+    return integers, errors
 
 
 def check_operators(graph: Graph, bits: int) -> None:
@@ -45,19 +55,24 @@ def check_operators(graph: Graph, bits: int) -> None:
     refuse_first(check(sketch(graph, bits)))
 
 
+@np.errstate(all="ignore")
 def sketch(graph: Graph, bits: int) -> Graph:
     """The operators that calibration would give, with made-up ranges: enough to see whether they can run."""
-    with _from_a_file():
-        return to_integers(fold(simplify(graph, fuse=False)), defaultdict(Range), bits)[0]
+    return to_integers(fold(simplify(graph, fuse=False)), defaultdict(Range), bits)[0]
 
 
-@contextmanager
-def _from_a_file() -> Iterator[None]:
-    try:
-        with well_formed(), np.errstate(all="ignore"):
-            yield
-    except Refusal as error:
-        raise InputError(f"The float model is damaged ({error.__cause__}); export it again.") from None
+def _refuse_noise(integers: Graph, errors: Sequence[LayerError]) -> None:
+    """Refuse an operator whose input is too coarse for it, if the samples show a spoilt result."""
+    own = {error.name: error.own for error in errors}
+    for operator in integers.operators:
+        name = operator.output.name
+        if own.get(name, 0) > NOISE and not OPERATORS[operator.kind].resolves(operator):
+            source = operator.input(0)
+            raise InputError(
+                f"The {operator.kind} that makes {name!r} would be {own[name]:.0%} wrong, as its input "
+                f"comes in {source.dtype} steps of {source.scale:.3g}; bring its values closer together"
+                f"{', or try --bits 16' if source.dtype == np.int8 else ''}."
+            )
 
 
 def _spread(count: int, most: int) -> list[int]:

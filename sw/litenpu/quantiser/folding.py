@@ -5,29 +5,30 @@ from dataclasses import replace
 import numpy as np
 
 from litenpu.compiler.lowering.scales import activation_of
-from litenpu.compiler.passes.structure import Producers, prune, readers, rewrite
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import Array
+from litenpu.compiler.operators.record import Values
+from litenpu.compiler.passes.structure import Producers, prune, rewrite
 from litenpu.graph import Graph, Operator, Tensor
-from litenpu.quantiser.floats import Array
-from litenpu.quantiser.kinds import CLAMPS, WEIGHTED, bias_position
 
-_CLAMPING = (*WEIGHTED, "ADD", "SUB", "MUL")
 _PER_CHANNEL = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
 
 
 def fold(graph: Graph) -> Graph:
     """Fold scales and offsets into weights, and clamps into their producers."""
-    uses = readers(graph)
+    uses = graph.readers()
 
     def merge(operator: Operator, producers: Producers) -> list[Operator] | None:
         affine = _as_affine(operator)
-        if affine is None and operator.kind not in CLAMPS:
+        if affine is None and OPERATORS[operator.kind].values is not Values.CLAMPED:
             return None
         source = affine[0] if affine else operator.input(0)
         producer = producers.get(source)
         if producer and uses[source] == 1 and activation_of(producer) == "NONE":
-            if affine and _has_constant_weights(producer):
+            record = OPERATORS[producer.kind]
+            if affine and record.is_weighted:
                 return [_scaled(producer, operator, *affine[1:])]
-            if not affine and producer.kind in _CLAMPING:
+            if not affine and record.values is Values.NEW and "fused_activation_function" in record.options:
                 return [_with_result(producer, operator.output, operator.kind)]
         if affine and len(source.shape) == 4 and np.ptp(affine[1]) > 0:
             return [_scaled(_identity(source), operator, *affine[1:])]
@@ -38,40 +39,31 @@ def fold(graph: Graph) -> Graph:
 
 def _as_affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
     """x, a and b, if the operator is a * x + b with one constant a and b for each channel."""
-    if operator.kind not in ("ADD", "SUB", "MUL"):
+    affine = OPERATORS[operator.kind].affine(operator)
+    if affine is None or operator.output.dtype.kind != "f" or not operator.output.size:
         return None
-    is_constant_first = operator.input(0).data is not None
-    source, constant = operator.input(int(is_constant_first)), operator.input(int(not is_constant_first))
-    if constant.data is None or source.data is not None or source.shape != operator.output.shape:
+    source, factors, offsets = affine
+    if (
+        not source.shape
+        or source.shape != operator.output.shape
+        or factors.shape[-1:] not in ((), (factors.size,))
+    ):
         return None
-    if not source.shape or constant.shape[-1:] not in ((), (constant.size,)):
-        return None
-    ones = np.ones(source.shape[-1], np.float32)
-    values = constant.data.ravel() * ones
-    if operator.kind == "MUL":
-        return source, values, 0 * ones
-    if operator.kind == "ADD":
-        return source, ones, values
-    return (source, -ones, values) if is_constant_first else (source, ones, -values)
-
-
-def _has_constant_weights(operator: Operator) -> bool:
-    if operator.kind not in WEIGHTED:
-        return False
-    operands = (operator.input(1), operator.optional(bias_position(operator)))
-    return all(tensor is None or tensor.data is not None for tensor in operands)
+    ones = np.ones(source.shape[-1], source.dtype)
+    return source, factors.ravel() * ones, offsets.ravel() * ones
 
 
 def _identity(source: Tensor) -> Operator:
     """A depthwise convolution that changes nothing. Scaled, it is more exact than a MUL and an ADD."""
-    ones = np.ones((1, 1, 1, source.shape[3]), np.float32)
+    ones = np.ones((1, 1, 1, source.shape[3]), source.dtype)
     weights = Tensor(f"{source.name}/scales", ones.shape, ones.dtype, None, ones)
     return Operator("DEPTHWISE_CONV_2D", (source, weights), (source,), _PER_CHANNEL)
 
 
 def _scaled(producer: Operator, consumer: Operator, factors: Array, offsets: Array) -> Operator:
-    weights, position = producer.input(1), bias_position(producer)
-    shape = [-1 if axis == WEIGHTED[producer.kind] else 1 for axis in range(len(weights.shape))]
+    record = OPERATORS[producer.kind]
+    weights, position = producer.input(1), record.position("bias")
+    shape = [-1 if axis == record.channel_axis else 1 for axis in range(len(weights.shape))]
     old_bias = producer.optional(position)
     bias = (old_bias.values.ravel() if old_bias else 0) * factors + offsets
     operands = [
@@ -79,7 +71,9 @@ def _scaled(producer: Operator, consumer: Operator, factors: Array, offsets: Arr
         Tensor(f"{weights.name}/bias", bias.shape, bias.dtype, None, bias),
     ]
     operands[1] = replace(weights, data=weights.values * factors.reshape(shape))
-    return _with_result(replace(producer, inputs=tuple(operands)), consumer.output, activation_of(consumer))
+    return _with_result(
+        replace(record.complete(producer), inputs=tuple(operands)), consumer.output, activation_of(consumer)
+    )
 
 
 def _with_result(operator: Operator, output: Tensor, activation: str) -> Operator:

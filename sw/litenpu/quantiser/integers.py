@@ -1,22 +1,23 @@
 """Builds the integer twin of a float graph, by TFLite's rules for int8 and 16x8 models."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from litenpu.compiler import geometry
-from litenpu.compiler.lowering.operators.pooling import MAX_DIVISOR
 from litenpu.compiler.lowering.scales import quantise
+from litenpu.compiler.operators.convolution import channel_rows
+from litenpu.compiler.operators.ranges import COARSEST, Array, Range, Ranges, variables
+from litenpu.compiler.operators.record import Record, Values
+from litenpu.compiler.operators.validation import sound_record
+from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, Quantisation, Tensor
-from litenpu.quantiser.floats import Array
-from litenpu.quantiser.kinds import FIXED, JOINING, KEEPING, WEIGHTED, bias_position, has_int16, variables
 from litenpu.quantiser.needs import needed
-from litenpu.quantiser.ranges import COARSEST, Range, Ranges
 
 _LARGEST_BIAS = {8: 2.0**29, 16: 2.0**36}
 """Leaves most of the accumulator to the sum."""
+_REFUSED = Record(compute=None, finest=lambda *_: 0)
+"""Stands in for an operator that is unknown or not valid, whose twin `check` will refuse."""
 
 
 def to_integers(graph: Graph, ranges: Ranges, bits: int) -> tuple[Graph, dict[Tensor, Tensor]]:
@@ -54,66 +55,71 @@ class _Twin:
         return tensor
 
     def convert(self, operator: Operator) -> None:
-        if operator.kind == "QUANTIZE":
+        record = sound_record(operator) or _REFUSED
+        if operator.kind == "QUANTIZE" and record is not _REFUSED:
             result = operator.output
             bits = 16 if self.ranges[result].wide else 8
             wanted = result.quantisation or self.ranges[result].quantisation(bits)
-            self._twins[result] = self._operand(operator, operator.input(0), bits, wanted)
+            self._twins[result] = self._operand(record, operator, operator.input(0), bits, wanted)
             self.origins[self._twins[result]] = result
             return
-        bits = self._bits(operator)
-        shared = self._shared(operator, bits)
-        operands = [tensor and self._operand(operator, tensor, bits, shared) for tensor in operator.inputs]
-        if operator.kind in WEIGHTED and operator.input(1).data is not None:
-            operands = _with_weights(operator, operands, bits)
+        bits = self._bits(record, operator)
+        shared = self._shared(record, operator, bits)
+        operands = [
+            tensor and self._operand(record, operator, tensor, bits, shared) for tensor in operator.inputs
+        ]
+        if record.is_weighted and operator.output.dtype.kind == "f":
+            operands = _with_weights(record, operator, operands, bits)
         twin = replace(operator, inputs=tuple(operands))
         for tensor in operator.outputs:
             if tensor.dtype.kind == "f":
-                self._twins[tensor] = self._new(tensor, shared or self._result(twin, tensor, bits), bits)
+                self._twins[tensor] = self._new(
+                    tensor, shared or self._result(record, twin, tensor, bits), bits
+                )
         outputs = tuple(self._twins.get(tensor, tensor) for tensor in operator.outputs)
         self.operators.append(replace(twin, outputs=outputs))
 
-    def _bits(self, operator: Operator) -> int:
+    def _bits(self, record: Record, operator: Operator) -> int:
         """An operator that exists only for int8 runs so even in a 16-bit graph.
 
         One that cannot choose its output's scale takes 16 bits where 8 would leave its results too few steps.
         """
-        if not has_int16(operator):
+        if not record.has_int16(operator):
             return 8
         if any(self.ranges[tensor].wide for tensor in (*variables(operator), *operator.outputs)):
             return 16
-        if operator.kind == "SOFTMAX":
-            forced = FIXED[operator.kind, 8]
-        elif operator.kind == "AVERAGE_POOL_2D" and math.prod(geometry.kernel(operator)) <= min(
-            MAX_DIVISOR[2]
-        ):
-            forced = self._shared(operator, 8) or Range().quantisation(8)
+        if record.values is Values.PRESCRIBED:
+            forced = record.fixed[8]
+        elif record.values is Values.AVERAGED:
+            forced = self._shared(record, operator, 8) or Range().quantisation(8)
         else:
             return self.bits
         return 16 if _is_coarse(forced, self.ranges[operator.output]) else self.bits
 
-    def _shared(self, operator: Operator, bits: int) -> Quantisation | None:
+    def _shared(self, record: Record, operator: Operator, bits: int) -> Quantisation | None:
         """The one quantisation of all the operator's tensors, if it needs that."""
         sources = variables(operator)
         twin = self._twins.get(sources[0]) if sources else None
         own = twin.quantisation if twin and _width(twin) == bits else None
-        if operator.kind == "AVERAGE_POOL_2D" and twin:
+        if record.values is Values.AVERAGED and twin:
             return own or self.ranges[sources[0]].quantisation(bits)
-        if operator.kind not in KEEPING | JOINING or operator.output.dtype.kind != "f":
+        if not record.keeps_scale or operator.output.dtype.kind != "f":
             return None
         result = self.ranges[operator.output]
         operands = sum(tensor.dtype.kind == "f" for tensor in operator.inputs if tensor)
         return own if own and operands == 1 and not result.given else result.quantisation(bits)
 
-    def _result(self, twin: Operator, tensor: Tensor, bits: int) -> Quantisation:
+    def _result(self, record: Record, twin: Operator, tensor: Tensor, bits: int) -> Quantisation:
         """The quantisation of an output that is scaled apart from the operands, which `twin` has."""
-        fixed, result = FIXED.get((twin.kind, bits)), self.ranges[tensor]
-        if fixed and (twin.kind == "SOFTMAX" or not (result.given or _is_coarse(fixed, result))):
+        fixed, result = record.fixed.get(bits), self.ranges[tensor]
+        if fixed and (record.values is Values.PRESCRIBED or not (result.given or _is_coarse(fixed, result))):
             return fixed
         own = result.quantisation(bits)
-        return replace(own, scales=(max(own.scale, float(np.float32(_finest_step(twin, bits)))),))
+        return replace(own, scales=(max(own.scale, float(np.float32(record.finest(twin, 1 << bits)))),))
 
-    def _operand(self, reader: Operator, tensor: Tensor, bits: int, wanted: Quantisation | None) -> Tensor:
+    def _operand(
+        self, record: Record, reader: Operator, tensor: Tensor, bits: int, wanted: Quantisation | None
+    ) -> Tensor:
         """`tensor` in integers of `bits` bits, requantised if it must be."""
         if tensor.dtype.kind != "f":
             return tensor
@@ -128,7 +134,7 @@ class _Twin:
             return twin
         values = self.ranges[tensor]
         if wanted is None and bits == 8 and reader.outputs:
-            values &= needed(reader, self.ranges[reader.output], values)
+            values &= needed(record, reader, self.ranges[reader.output], values)
         key = twin, wanted or values.quantisation(bits), bits
         if key not in self._requantised:
             self._requantised[key] = self._new(tensor, key[1], bits, f"/requantised_{len(self.operators)}")
@@ -150,37 +156,14 @@ def _is_coarse(forced: Quantisation, result: Range) -> bool:
     return forced.scale > (2 if result.given else COARSEST[8]) * result.quantisation(8).scale
 
 
-def _finest_step(twin: Operator, bits: int) -> float:
-    """The limit that the lowerings set to an output's scale, however little of the output matters."""
-    steps = 1 << bits
-    maps = [tensor for tensor in twin.inputs if tensor and tensor.quantisation]
-    if twin.kind == "LOG_SOFTMAX":
-        return max(math.log(twin.output.shape[-1] + 1), maps[0].scale * 256) / steps
-    if twin.kind == "HARD_SWISH":
-        return maps[0].scale / 100
-    if twin.kind in WEIGHTED and twin.input(1).data is not None and len(maps) == 3:
-        weights, bias = twin.input(1), maps[2]
-        sums = steps * np.abs(_rows(weights, WEIGHTED[twin.kind])).sum(axis=1) + np.abs(bias.values) + steps
-        assert bias.quantisation is not None
-        return float((sums * bias.quantisation.scales).max() / 2**29)
-    if twin.kind == "MUL":
-        return math.prod(tensor.scale * steps for tensor in maps) / 2**29
-    count = maps[0].size / twin.output.size if twin.kind == "SUM" else 1
-    return max((tensor.scale for tensor in maps), default=0) * count * steps / 2**26
-
-
-def _rows(weights: Tensor, axis: int) -> Array:
-    """The weights of each output channel."""
-    return np.moveaxis(weights.values, axis, 0).reshape(weights.shape[axis], -1).astype(np.float64)
-
-
-def _with_weights(operator: Operator, operands: list[Tensor | None], bits: int) -> list[Tensor | None]:
+def _with_weights(
+    record: Record, operator: Operator, operands: list[Tensor | None], bits: int
+) -> list[Tensor | None]:
     """The operands, with symmetric int8 weights that have a scale for each output channel, and their bias."""
-    weights, axis, position = operator.input(1), WEIGHTED[operator.kind], bias_position(operator)
-    source, bias = operands[2 if operator.kind == "TRANSPOSE_CONV" else 0], operator.optional(position)
-    if source is None or (bias and bias.data is None):
-        return operands
-    rows = _rows(weights, axis)
+    weights, axis, position = operator.input(1), record.channel_axis, record.position("bias")
+    source, bias = operands[record.position("map")], operator.optional(position)
+    assert source is not None
+    rows = channel_rows(weights, axis)
     offsets = bias.values.reshape(len(rows)).astype(np.float64) if bias else np.zeros(len(rows))
     # A channel with tiny weights gets a coarser scale, or else its bias would not fit.
     floor = np.maximum(np.abs(offsets) / (source.scale * _LARGEST_BIAS[bits]), 1e-12)
@@ -207,6 +190,6 @@ def _weight_scales(rows: Array, given: Quantisation | None) -> Array:
 
 def _constant(name: str, steps: Array, dtype: type[np.integer[Any]], scales: Array, axis: int) -> Tensor:
     if not np.isfinite(steps).all():
-        raise ValueError(f"{name!r} holds NaN or infinity")
+        raise InputError(f"{name!r} holds NaN or infinity; check the weights, and export the model again.")
     quantisation = Quantisation(tuple(scales.tolist()), (0,) * len(scales), axis)
     return Tensor(name, steps.shape, np.dtype(dtype), quantisation, np.rint(steps).astype(dtype))

@@ -5,72 +5,20 @@ very different ranges, or the model prescribes several, the tensor is computed o
 """
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import COARSEST, Range, Ranges, variables
+from litenpu.compiler.operators.record import Record, Values
 from litenpu.graph import Graph, Operator, Tensor
-from litenpu.quantiser.kinds import SELECTING, has_int16, variables
-from litenpu.quantiser.ranges import COARSEST, UNBOUNDED, Range, Ranges
-
-_FLAT = 1 / 1024
-"""A curve that has come within this share of its range of a limit has reached it."""
 
 
-def needed(operator: Operator, result: Range, values: Range) -> Range:
+def needed(record: Record, operator: Operator, result: Range, values: Range) -> Range:
     """The range beyond which an operand with these `values` may saturate, and leave the `result` alone."""
-    if operator.kind in SELECTING or operator.kind == "QUANTIZE":
-        return result
-    if operator.kind in ("ADD", "SUB", "MUL"):
-        return values & _before_arithmetic(operator, result)
-    if operator.kind == "DEPTHWISE_CONV_2D" and operator.input(1).shape[1:3] == (1, 1):
-        return values & _before_scaling(operator, result)
-    # Without a bound on the values, a flat curve would leave a range that is far too wide for them.
-    return values & _before_curve(operator, result) if math.isfinite(values.span) else values
-
-
-def _before_arithmetic(operator: Operator, result: Range) -> Range:
-    left, right = operator.input(0).data, operator.input(1).data
-    constant = left if right is None else right
-    if constant is None:
-        return UNBOUNDED
-    ends, numbers = np.array([[result.low], [result.high]]), constant.ravel()
-    if operator.kind == "MUL":
-        return Range.of(ends / numbers[numbers != 0])
-    if operator.kind == "ADD":
-        return Range.of(ends - numbers)
-    return Range.of(numbers - ends if right is None else ends + numbers)
-
-
-def _before_scaling(operator: Operator, result: Range) -> Range:
-    """A scale and an offset for each channel, such as batch normalisation becomes."""
-    factors, bias = operator.input(1).data, operator.optional(2)
-    offsets = bias.data if bias else np.zeros(1)
-    if factors is None or offsets is None:
-        return UNBOUNDED
-    ends = (np.array([[result.low], [result.high]]) - offsets.ravel()) * np.ones(factors.size)
-    return Range.of(ends[:, factors.ravel() != 0] / factors[factors != 0])
-
-
-def _before_curve(operator: Operator, result: Range) -> Range:
-    ends = np.array([result.low, result.high])
-    match operator.kind:
-        case "NEG":
-            return Range.of(-ends)
-        case "TANH":
-            return Range.of(np.arctanh(ends.clip(_FLAT - 1, 1 - _FLAT)))
-        case "LOGISTIC" if result.high > 0:
-            shares = np.minimum([result.high * _FLAT, result.high], 1 - _FLAT)
-            return Range.of(np.log(shares / (1 - shares)))
-        case "HARD_SWISH":
-            return Range(-3, max(3, result.high))
-        case "LEAKY_RELU":
-            slope = operator.options.get("alpha", 0.0)
-            return Range(min(ends / slope) if slope else 0, result.high)
-    return UNBOUNDED
+    selects = record.keeps_scale or record.values is Values.CLAMPED
+    return result if selects else record.needs(operator, result, values)
 
 
 @dataclass(frozen=True)
@@ -118,7 +66,8 @@ class _Planner:
             self._add(operator, Range.stated(operator.output.quantisation))
             return
         demands = [demand for tensor in operator.outputs for demand in self._demands[tensor]]
-        groups = self._groups(demands, self.bits if has_int16(operator) else 8)
+        has_int16 = OPERATORS[operator.kind].has_int16(operator)
+        groups = self._groups(demands, self.bits if has_int16 else 8)
         # The graph's outputs stay the tensors that they are.
         owners = {
             each.tensor: number for number, group in enumerate(groups) for each in group if not each.reader
@@ -128,7 +77,7 @@ class _Planner:
                 tensor if owners.get(tensor, 0) == number else self._copy(tensor, group, number)
                 for tensor in operator.outputs
             ]
-            stored = self._range(group, may_widen=has_int16(operator))
+            stored = self._range(group, may_widen=has_int16)
             self._add(replace(operator, outputs=tuple(outputs)), stored, operator in self._gates)
 
     def enter(self, tensor: Tensor) -> None:
@@ -149,7 +98,7 @@ class _Planner:
         self.ranges.update(dict.fromkeys(operator.outputs, stored))
         for tensor in dict.fromkeys(each for each in operator.inputs if each and each.data is None):
             values = self.values[tensor] | Range()
-            wanted = values if is_gate else needed(operator, stored, values)
+            wanted = values if is_gate else needed(OPERATORS[operator.kind], operator, stored, values)
             self._demands[tensor].append(_Demand(tensor, operator, wanted))
 
     def _copy(self, tensor: Tensor, group: Sequence[_Demand], number: int) -> Tensor:
@@ -210,5 +159,4 @@ def _gates(graph: Graph) -> set[Operator]:
 
 
 def _is_function(operator: Operator) -> bool:
-    kinds = ("ADD", "SUB", "MUL", "RELU", "RELU6", "MINIMUM", "MAXIMUM", "LOGISTIC", "TANH")
-    return operator.kind in kinds and len(variables(operator)) == 1
+    return OPERATORS[operator.kind].elementwise and len(variables(operator)) == 1

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from litenpu.compiler.lowering.scales import quantise
-from litenpu.compiler.passes.structure import readers
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import Array, Range
+from litenpu.compiler.operators.record import Values
 from litenpu.graph import Graph, Operator, Tensor
-from litenpu.quantiser.floats import Array, compute, evaluate
-from litenpu.quantiser.kinds import REARRANGING
-from litenpu.quantiser.ranges import Range
+from litenpu.quantiser.floats import compute, evaluate
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,11 @@ def measure_errors(
 
 def _layers(integers: Graph, origins: Mapping[Tensor, Tensor], partial: Set[Tensor]) -> dict[Tensor, str]:
     """The tensors that end a layer, each with the kinds of its operators."""
-    uses, layers = readers(integers), {}
+    uses, layers = integers.readers(), {}
     pending: dict[Tensor | None, list[str]] = {}
     for operator in integers.operators:
         kinds = [kind for tensor in operator.inputs for kind in pending.get(tensor, [])]
-        kinds += [] if operator.kind in REARRANGING else [operator.kind]
+        kinds += [] if OPERATORS[operator.kind].values is Values.ALL else [operator.kind]
         for tensor in operator.outputs:
             if tensor in partial:
                 pending[tensor] = list(dict.fromkeys(kinds))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from litenpu.compiler.lowering.operators import arithmetic
+from litenpu.compiler.operators import arithmetic
 from tests.kit.compare import assert_exact, assert_lowering_exact
 from tests.kit.graphs import GraphBuilder
 

@@ -26,7 +26,7 @@ NEVER_RUN_ALONE = {"Cast", "CastLike", "Constant", "DequantizeLinear", "Quantize
 """Their cases have no float32 result that depends on a float32 input."""
 
 FINER_THAN_INT8 = {"test_logsoftmax_large_number", "test_softmax_large_number"}
-"""Their inputs span 10,000 and differ by 1, which int8 cannot hold. The calibration report must show that."""
+"""Their inputs span 10,000 and differ by 1, which int8 cannot hold. They must be refused."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,8 @@ def runs(case, path):
         return False
     samples = tuple(each[np.newaxis] for each in case.inputs)
     if case.name in FINER_THAN_INT8:
-        assert prepare_model(path, samples).errors[-1].total > 0.5
+        with pytest.raises(InputError, match=r"SOFTMAX that makes 'y' would be \d+% wrong.*steps of 39.2"):
+            prepare_model(path, samples)
         return False
     with litenpu.connect("emulator") as npu:
         try:

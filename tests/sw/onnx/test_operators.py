@@ -171,7 +171,7 @@ def test_flattening_reorders_the_weights_and_not_the_map(tmp_path):
         (lambda n, x: n.Erf(n.Exp(x)), "uses Erf, Exp, which LiteNPU cannot run"),
         (lambda n, x: n.Sqrt(x), "Sqrt .* works on computed values"),
         (lambda n, x: n.Div(x, x), "needs a constant as operand 1"),
-        (lambda n, x: n.MatMul(x, x), "needs a constant as operand 1"),
+        (lambda n, x: n.MatMul(x, n.Transpose(x, perm=[0, 1, 3, 2])), "needs a constant as operand 1"),
         (lambda n, x: n.Resize(x, NOTHING, [1.0, 1.0, 2.0, 2.0], mode="linear"), "nearest neighbour"),
         (lambda n, x: n.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 1.0), "pad with zeros"),
         (lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2]), "is dilated"),

@@ -75,9 +75,9 @@ def statistics():
             "coordinate_transformation_mode 'tf_crop_and_resize'",
         ),
         (lambda n, x: n.Split(x, axis=1, num_outputs=4, outputs=2), "num_outputs"),
-        (lambda n, x: n.Split(x, [1, 2], axis=1, outputs=2), "parts of [1, 2]"),
+        (lambda n, x: n.Split(x, [1, 2], axis=1, outputs=2), "sum of 'split' (3)"),
         (lambda n, x: n.Squeeze(x, np.zeros(0, np.int64)), "empty list of axes"),
-        (lambda n, x: n.Pad(x, [1] * 4, "", [3, -1]), "axes [3, -1]"),
+        (lambda n, x: n.Pad(x, [1] * 4, "", [3, -1]), "Axis 3"),
         (lambda n, x: n.Neg(n.ArgMax(x)), "int64 values"),
         (lambda n, x: n.Add(x, np.float32("-inf")), "must be finite"),
         (lambda n, x: n.Clip(x, np.nan), "not a number"),
@@ -122,8 +122,8 @@ def test_what_the_opset_does_not_have(case, words, refusal):
         (lambda n, x: n.LeakyRelu(x, alpha=0.5), "attribute 'alpha'"),
         (lambda n, x: n.Clip(x, "", 1.0), "input 'max'"),
         (lambda n, x: n.Sum(x, x, x), "input 'data_0'"),
-        (lambda n, x: n.Split(x, axis=0, outputs=2), "output 'outputs'"),
-        (lambda n, x: n.Resize(x, mode="cubic"), "attribute 'mode'"),
+        (lambda n, x: n.Dropout(x, outputs=2), "output 'mask'"),
+        (lambda n, x: n.Resize(x, "", [1.0] * 4, mode="cubic"), "attribute 'mode'"),
     ],
 )
 def test_a_converter_cannot_overlook_anything(case, words, refusal, monkeypatch):

@@ -1,19 +1,21 @@
-"""From a graph to a `Network` whose results equal TFLite Micro's. `operators` has the lowerings."""
+"""From a graph to a `Network` that equals TFLite Micro. `compiler.operators` has the lowerings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from litenpu.compiler.layers import Binding, Buffer, Network
-from litenpu.compiler.lowering import operators as operators
 from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
 from litenpu.compiler.lowering.arrays import Array
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.fusion import fuse_layers, written
-from litenpu.compiler.lowering.registry import Place
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.record import Place
 from litenpu.compiler.passes import simplify
-from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule, well_formed
+from litenpu.compiler.rules import Refusal, Rule, expect
 from litenpu.errors import InputError
-from litenpu.graph import Graph, Tensor
+from litenpu.graph import Graph, Operator, Tensor
 
 __all__ = ["Verdict", "check", "lower", "needs_calibration", "refuse_first"]
 
@@ -73,16 +75,8 @@ def _lower_operators(graph: Graph, fuse: bool) -> tuple[Builder, list[Verdict]]:
     ]
     known = set(graph.inputs)
     for operator in builder.graph.operators:
-        builder.name = f"{operator.index} {operator.kind}"
-        first = len(builder.layers)
         try:
-            with well_formed():
-                support = admit(operator, floats)
-                maps = support.map_operands(operator)
-                WELL_FORMED.require(all(tensor in known or tensor.data is not None for tensor in maps))
-                support.lower(operator, builder)
-            is_edge = any(tensor.dtype.kind == "f" for tensor in (*maps, operator.output))
-            place = "host" if is_edge else support.place if len(builder.layers) > first else "folded"
+            place = _lower_operator(admit(operator, floats), builder, known)
             verdicts[operator.index] = replace(verdicts[operator.index], place=place)
         except Refusal as refusal:
             verdicts[operator.index] = replace(verdicts[operator.index], place=None, reason=str(refusal))
@@ -90,6 +84,19 @@ def _lower_operators(graph: Graph, fuse: bool) -> tuple[Builder, list[Verdict]]:
     if all(verdict.place for verdict in verdicts):
         _check_ports(builder, floats)
     return builder, verdicts
+
+
+def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) -> Place:
+    record, first = OPERATORS[operator.kind], len(builder.layers)
+    assert record.lower is not None
+    maps = record.maps(operator)
+    expect(all(t in known or t.data is not None for t in maps), "nothing before it makes its operand")
+    builder.name = f"{operator.index} {operator.kind}"
+    with np.errstate(all="raise", under="ignore"):  # An overflow is a bug, and must not become a result.
+        record.lower(operator, builder)
+    if any(tensor.dtype.kind == "f" for tensor in (*maps, *operator.outputs)):
+        return "host"
+    return record.place if len(builder.layers) > first else "folded"
 
 
 def _check_ports(builder: Builder, floats: Rule) -> None:

@@ -1,17 +1,16 @@
 """The rules that every operator must pass before its own are asked."""
 
-import math
-
 import numpy as np
 
-from litenpu.compiler.lowering.registry import OPERATORS, Support
-from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule
-from litenpu.graph import Graph, Operator, Tensor
+from litenpu.compiler.lowering.scales import QUANTISED, is_quantised
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.validation import CONSTANT_PARAMETERS, validate
+from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule, expect
+from litenpu.graph import Graph, Operator
 
-_FULL_INTEGER = "convert it with full-integer quantisation, from a representative data set"
-NO_FLOAT16 = Rule("float16 models are not supported", _FULL_INTEGER)
+NO_FLOAT16 = Rule("float16 models are not supported", QUANTISED.remedy)
 NO_DYNAMIC_RANGE = Rule(
-    "dynamic-range models, with int8 weights and float activations, are not supported", _FULL_INTEGER
+    "dynamic-range models, with int8 weights and float activations, are not supported", QUANTISED.remedy
 )
 NO_FLOAT = Rule(
     "the core has no floating point",
@@ -23,14 +22,6 @@ NO_FLOAT_PART = Rule(
 )
 NO_UINT8 = Rule(
     "old models that are uint8 inside are not supported", "convert it to int8 with a current converter"
-)
-QUANTISED = Rule(
-    "each map must have one positive scale and a zero point in its range, which for int16 is 0",
-    _FULL_INTEGER,
-)
-CONSTANT_PARAMETERS = Rule(
-    "weights, biases, axes, shapes and paddings must be constants",
-    "freeze them, and convert the model with a fixed input shape",
 )
 GENERAL_RULES = (
     NO_FLOAT,
@@ -70,42 +61,29 @@ def float_rule(graph: Graph) -> Rule:
     return NO_FLOAT_PART if is_integer else NO_FLOAT
 
 
-def admit(operator: Operator, floats: Rule) -> Support:
-    """How the operator runs. Raises `Refusal` with the first rule that it breaks."""
-    support = OPERATORS.get(operator.kind)
-    if support is None:
+def admit(operator: Operator, floats: Rule) -> Operator:
+    """The operator with all its options. Raises `Refusal` with the first rule that it breaks."""
+    record = OPERATORS.get(operator.kind)
+    if record is None or record.lower is None:
         advice = (remedy for word, remedy in _REMEDIES.items() if word in operator.kind)
         remedy = next(
             advice, "build that layer from the operators in docs/operators.md, or cut the model before it"
         )
         raise Refusal(Rule("LiteNPU does not have this operator", remedy))
 
-    maps = support.map_operands(operator)
-    parameters = [tensor for tensor in operator.inputs if tensor and tensor not in maps]
-    WELL_FORMED.require(
-        maps and operator.outputs and all(tensor.size for tensor in (*maps, *operator.outputs))
-    )
-    typed = maps if support.converts else [*maps, *operator.outputs]
+    maps = record.maps(operator)
+    typed = maps if record.converts else [*maps, *operator.outputs]
     for tensor in typed:
-        if tensor.dtype.name not in support.types:
+        if tensor.dtype.name not in record.types:
             floats.require(tensor.dtype.kind != "f")
             NO_UINT8.require(tensor.dtype != np.uint8)
-            allowed = " or ".join(support.types)
+            allowed = " or ".join(record.types)
             raise Refusal(
-                Rule(f"it runs on {allowed}, not {tensor.dtype}", f"quantise the model to {support.types[0]}")
+                Rule(f"it runs on {allowed}, not {tensor.dtype}", f"quantise the model to {record.types[0]}")
             )
-    WELL_FORMED.require(len({tensor.dtype for tensor in typed}) == 1)
     QUANTISED.require(all(is_quantised(tensor) for tensor in typed if tensor.dtype.itemsize <= 2))
-    CONSTANT_PARAMETERS.require(all(tensor.data is not None for tensor in parameters))
-    for rule in support.rules:
+    operator = validate(operator)
+    expect(all(tensor.size for tensor in (*maps, *operator.outputs)), "one of its tensors is empty")
+    for rule in record.rules:
         rule.require(rule.holds(operator))
-    return support
-
-
-def is_quantised(tensor: Tensor) -> bool:
-    if tensor.quantisation is None or len(tensor.quantisation.scales) != 1:
-        return False
-    low, high = (
-        (0, 0) if tensor.dtype == np.int16 else (np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max)
-    )
-    return 0 < tensor.scale < math.inf and low <= tensor.zero_point <= high
+    return operator

@@ -5,14 +5,7 @@ import numpy as np
 from litenpu.compiler.layers import View
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import tile
-from litenpu.compiler.rules import Rule
 from litenpu.graph import Operator, Tensor
-
-BROADCASTS = Rule(
-    "the shapes of its operands must broadcast to that of its output",
-    "convert the model again, with a fixed input shape",
-    lambda op: np.broadcast_shapes(op.input(0).shape, op.input(1).shape) == op.output.shape,
-)
 
 
 def operand_views(operator: Operator, builder: Builder) -> tuple[View, View]:

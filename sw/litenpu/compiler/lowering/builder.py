@@ -10,13 +10,13 @@ from litenpu.compiler.layers import Buffer, CpuKernel, Elementwise, Layer, Scale
 from litenpu.compiler.lowering.arrays import Array, paired_views
 from litenpu.compiler.lowering.overflow import check_sums
 from litenpu.compiler.lowering.scales import INT8_VALUES, limits, table_scale, unit_scale
-from litenpu.compiler.passes.structure import readers
-from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.compiler.rules import Rule
 from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
 
 MAX_LAYERS = 50_000
 FEW_LAYERS = Rule(f"the whole model must come to at most {MAX_LAYERS:,} passes over a map", "split it")
+SMALL_STEPS = Rule(f"no step on the way may take over {MAX_TENSOR_BYTES >> 20} MiB", "use a smaller layer")
 
 
 class Builder:
@@ -24,7 +24,7 @@ class Builder:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.readers = readers(graph)
+        self.readers = graph.readers()
         self.name = ""
         self.layers: list[Layer] = []
         self.buffers: dict[Tensor, Buffer] = {}
@@ -39,7 +39,6 @@ class Builder:
 
     def alias(self, source: Tensor, result: Tensor) -> None:
         """`result` is the same bytes as `source`."""
-        WELL_FORMED.require(source.nbytes == result.nbytes)
         self.buffers[result] = self.buffer(source)
 
     def array(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Array:
@@ -53,7 +52,7 @@ class Builder:
 
     def temporary(self, itemsize: int, shape: Sequence[int]) -> Array:
         size = math.prod(shape) * itemsize
-        WELL_FORMED.require(size <= MAX_TENSOR_BYTES)
+        SMALL_STEPS.require(size <= MAX_TENSOR_BYTES)
         return Array.dense(Buffer(f"{self.name} (temporary)", size), itemsize, shape)
 
     def constant(self, values: NDArray[Any]) -> Array:
@@ -84,7 +83,6 @@ class Builder:
 
     def apply(self, scale: Scale, source: Tensor, result: Tensor) -> None:
         """Put each element through `scale`."""
-        WELL_FORMED.require(source.size == result.size)
         self.combine([(self.array(source, result.shape).view(), 1)], scale, self.view(result))
 
     def look_up(self, table: ArrayLike, source: Tensor, result: Tensor) -> None:

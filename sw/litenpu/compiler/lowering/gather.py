@@ -10,7 +10,7 @@ from litenpu.compiler.layers import Convolution, View, Window
 from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import limits, unit_scale
-from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.compiler.rules import Rule
 from litenpu.formats.fixed_point import Integers, integers
 
 MAX_AXIS = 1 << 16
@@ -30,13 +30,11 @@ def gather(
     for axis in axes:
         SHORT_AXES.require(max(source.shape[axis], result.shape[axis]) <= MAX_AXIS)
         indices[axis] = integers(pick(axis))
-    shape = tuple(len(indices[axis]) if axis in indices else size for axis, size in enumerate(source.shape))
-    WELL_FORMED.require(shape == result.shape)
     axes = [n for n in sorted(indices) if not np.array_equal(indices[n], np.arange(source.shape[n]))][::-1]
     if not axes:
         builder.copy(source, result)
     for axis in axes:
-        grown = (*source.shape[:axis], shape[axis], *source.shape[axis + 1 :])
+        grown = (*source.shape[:axis], result.shape[axis], *source.shape[axis + 1 :])
         target = result if axis == axes[-1] else builder.temporary(source.itemsize, grown)
         _gather_axis(builder, source, axis, indices[axis], target)
         source = target

@@ -1,14 +1,13 @@
-"""Writes docs/operators.md from the table of operators: `python -m litenpu.compiler.lowering.reference`."""
+"""Writes docs/operators.md from the records: `python -m litenpu.compiler.lowering.reference`."""
 
 from collections.abc import Iterable
 
 from litenpu.compiler.lowering.admission import GENERAL_RULES
 from litenpu.compiler.lowering.arrays import FEW_PIECES
-from litenpu.compiler.lowering.builder import FEW_LAYERS
+from litenpu.compiler.lowering.builder import FEW_LAYERS, SMALL_STEPS
 from litenpu.compiler.lowering.overflow import SUMS_FIT
-from litenpu.compiler.lowering.registry import OPERATORS
 from litenpu.compiler.lowering.scales import MODERATE_GAIN
-from litenpu.compiler.passes.constants import SHAPE_KINDS
+from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.rules import Rule
 from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES
 
@@ -26,8 +25,8 @@ by the compiler. int16 is TFLite's 16x8 mode: int16 activations with int8 weight
 one input is a table that the layer before it applies at no cost, unless something else reads that layer's
 result. Pools and data movement pass values on unscaled, as in TFLite.
 
-| operator | runs | types | limits | notes |
-|---|---|---|---|---|
+| operator | runs | types | options | limits | notes |
+|---|---|---|---|---|---|
 {operators}
 
 ## Folded patterns
@@ -95,8 +94,8 @@ def _cells(rule: Rule) -> list[str]:
 
 def operators_page() -> str:
     """The text of the page."""
-    operators = [(f"`{kind}`", support) for kind, support in sorted(OPERATORS.items())]
-    rules = dict.fromkeys(rule for _, support in operators for rule in support.rules)
+    operators = [(f"`{kind}`", record) for kind, record in sorted(OPERATORS.items()) if record.lower]
+    rules = dict.fromkeys(rule for _, record in operators for rule in record.rules)
     numbers = {rule: number for number, rule in enumerate(rules, 1)}
     return _PAGE.format(
         operators=_table(
@@ -104,15 +103,18 @@ def operators_page() -> str:
                 kind,
                 s.place,
                 ", ".join(s.types),
+                ", ".join(f"`{name}`" for name in s.options),
                 ", ".join(map(str, sorted(map(numbers.__getitem__, s.rules)))),
                 s.note,
             )
             for kind, s in operators
         ),
-        shape_kinds=", ".join(f"`{kind}`" for kind in sorted(SHAPE_KINDS)),
+        shape_kinds=", ".join(f"`{kind}`" for kind in sorted(OPERATORS) if OPERATORS[kind].folds),
         limits=_table((number, *_cells(rule)) for rule, number in numbers.items()),
-        general=_table(map(_cells, (*GENERAL_RULES, SUMS_FIT, MODERATE_GAIN, FEW_PIECES, FEW_LAYERS))),
-        departures=_table((kind, support.departure) for kind, support in operators if support.departure),
+        general=_table(
+            map(_cells, (*GENERAL_RULES, SUMS_FIT, MODERATE_GAIN, FEW_PIECES, FEW_LAYERS, SMALL_STEPS))
+        ),
+        departures=_table((kind, record.departure) for kind, record in operators if record.departure),
         max_operators=MAX_OPERATORS,
         max_mib=MAX_TENSOR_BYTES >> 20,
         max_rank=MAX_RANK,

@@ -21,6 +21,10 @@ MODERATE_GAIN = Rule(
     "its output's scale must not be millions of times finer than its input's",
     "calibrate with samples that make this layer respond",
 )
+QUANTISED = Rule(
+    "each map must have one positive scale and a zero point in its range, which for int16 is 0",
+    "convert it with full-integer quantisation, from a representative data set",
+)
 _MIN_SHIFT = 9
 
 INT8_VALUES = np.arange(256).astype(np.int8).astype(np.int64)
@@ -30,6 +34,18 @@ INT8_VALUES = np.arange(256).astype(np.int8).astype(np.int64)
 def limits(itemsize: int) -> tuple[int, int]:
     """The range of a signed element."""
     return -(1 << 8 * itemsize - 1), (1 << 8 * itemsize - 1) - 1
+
+
+def is_scale(scale: float) -> bool:
+    """Whether it is positive, and single precision can hold it."""
+    return 2**-149 <= scale < 2**128
+
+
+def is_quantised(tensor: Tensor) -> bool:
+    if tensor.quantisation is None or len(tensor.quantisation.scales) != 1:
+        return False
+    low, high = {"int16": (0, 0), "uint8": (0, 255)}.get(tensor.dtype.name, limits(1))
+    return is_scale(tensor.scale) and low <= tensor.zero_point <= high
 
 
 def saturate(values: ArrayLike, tensor: Tensor) -> Integers:

@@ -1,37 +1,13 @@
 """Computes what does not depend on the input: mostly the shape arithmetic of an open batch dimension."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from litenpu.compiler.geometry import slice_index
-from litenpu.compiler.passes.shapes import output_shapes
-from litenpu.graph import Graph, Operator, Tensor
-
-Fold = Callable[[Operator, list[NDArray[Any]]], ArrayLike]
-_MAX_SHAPE_VALUES = 256
-
-_REARRANGEMENTS: dict[str, Fold] = {
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lambda _, values: values[0]),
-    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), lambda op, values: values[0][slice_index(op)]),
-    "TRANSPOSE": lambda _, values: values[0].transpose(values[1]),
-}
-_SHAPE_ARITHMETIC: dict[str, Fold] = {
-    "ADD": lambda _, values: values[0] + values[1],
-    "SUB": lambda _, values: values[0] - values[1],
-    "MUL": lambda _, values: values[0] * values[1],
-    "FLOOR_DIV": lambda _, values: values[0] // values[1],
-    "FLOOR_MOD": lambda _, values: values[0] % values[1],
-    "CAST": lambda _, values: values[0],
-    "PACK": lambda op, values: np.stack(values, op.options.get("axis", 0)),
-    "CONCATENATION": lambda op, values: np.concatenate(values, op.options.get("axis", 0)),
-    "GATHER": lambda op, values: values[0].take(values[1], op.options.get("axis", 0)),
-    "REDUCE_PROD": lambda _, values: values[0].prod(tuple(values[1].flat)),
-}
-SHAPE_KINDS = ("SHAPE", *_SHAPE_ARITHMETIC, *_REARRANGEMENTS)
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.record import Shape
+from litenpu.compiler.operators.validation import output_shapes, sound_record
+from litenpu.compiler.rules import Refusal
+from litenpu.graph import Graph, Operator, Tensor, check_tensor_size
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -63,36 +39,31 @@ def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
     kept = []
     for stored in graph.operators:
         operator = replace(stored, inputs=tuple(t and known.get(t, t) for t in stored.inputs))
-        if operator.inputs != stored.inputs:
-            for tensor, shape in zip(stored.outputs, output_shapes(operator, stored), strict=True):
-                if shape != tensor.shape:
-                    known[tensor] = replace(tensor, shape=shape)
-            operator = replace(operator, outputs=tuple(known.get(t, t) for t in stored.outputs))
-        value = _value(operator)
-        if value is None:
-            kept.append(operator)
+        for tensor, shape in zip(stored.outputs, _true_shapes(operator, stored), strict=True):
+            is_open_batch = tensor.shape == (1, *shape[1:])
+            if shape != tensor.shape and (is_open_batch or operator.inputs != stored.inputs):
+                known[tensor] = replace(tensor, shape=shape)
+                check_tensor_size(known[tensor])
+        operator = replace(operator, outputs=tuple(known.get(t, t) for t in stored.outputs))
+        record = sound_record(operator)
+        operator = record.complete(operator) if record else operator
+        if record and record.folds and record.folds(operator):
+            [value] = record.apply(operator, [tensor.data if tensor else None for tensor in operator.inputs])
+            known[stored.output] = replace(operator.output, data=value.astype(operator.output.dtype))
         else:
-            result = operator.output
-            data = np.asarray(value).astype(result.dtype).reshape(result.shape)
-            known[stored.output] = replace(result, data=data)
+            kept.append(operator)
     return known, kept
 
 
-def _is_plain(operator: Operator) -> bool:
-    """Whether the options that the folds leave out are at rest. If not, the operator's own rules decide."""
-    at_rest = {"fused_activation_function": "NONE", "batch_dims": 0, "offset": False}
-    return all(operator.options.get(name, value) == value for name, value in at_rest.items())
+def _true_shapes(operator: Operator, stored: Operator) -> list[Shape]:
+    """A converter stores 1 for a size that it cannot tell: a batch, or any axis behind shape arithmetic.
 
-
-def _value(operator: Operator) -> ArrayLike | None:
-    if operator.kind == "SHAPE":
-        return operator.input(0).shape
-    values = [tensor.data for tensor in operator.inputs if tensor and tensor.data is not None]
-    if len(values) < len(operator.inputs) or not _is_plain(operator):
-        return None
-    if operator.kind in _REARRANGEMENTS:
-        return _REARRANGEMENTS[operator.kind](operator, values)
-    are_shapes = all(v.dtype in (np.int32, np.int64) and v.size <= _MAX_SHAPE_VALUES for v in values)
-    if are_shapes and operator.kind in _SHAPE_ARITHMETIC:
-        return _SHAPE_ARITHMETIC[operator.kind](operator, values)
-    return None
+    `stored` is the operator as the file has it. Where nothing better is known, its shapes stand.
+    """
+    shapes = [tensor.shape for tensor in stored.outputs]
+    if operator.kind in OPERATORS:
+        with suppress(Refusal):  # The lowering will say so.
+            return output_shapes(operator)
+    elif stored.optional(0) and shapes == [stored.input(0).shape]:
+        return [operator.input(0).shape]
+    return shapes

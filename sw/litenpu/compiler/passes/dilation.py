@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
-from litenpu.compiler import geometry
-from litenpu.compiler.passes.structure import Producers, keeps_numbers, rewrite
+from litenpu.compiler.operators import OPERATORS, windows
+from litenpu.compiler.operators.record import keeps_numbers
+from litenpu.compiler.passes.structure import Producers, rewrite
 from litenpu.graph import Graph, Operator
 
-_RESHAPES = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+_RESHAPES = [kind for kind, record in OPERATORS.items() if record.place == "folded"]
+_CONVOLUTIONS = [kind for kind, record in OPERATORS.items() if "dilation_h_factor" in record.options]
 
 
 def restore_dilation(graph: Graph) -> Graph:
@@ -17,7 +19,7 @@ def _restore(merge: Operator, producers: Producers) -> list[Operator] | None:
     if merge.kind != "BATCH_TO_SPACE_ND":
         return None
     # A 1-D convolution stands between two reshapes, which add and remove an axis of length 1.
-    convolution = producers.behind(producers.behind(merge, *_RESHAPES) or merge, *geometry.CONVOLUTIONS)
+    convolution = producers.behind(producers.behind(merge, *_RESHAPES) or merge, *_CONVOLUTIONS)
     if convolution is None:
         return None
     split = producers.behind(producers.behind(convolution, *_RESHAPES) or convolution, "SPACE_TO_BATCH_ND")
@@ -50,8 +52,6 @@ def _restore(merge: Operator, producers: Producers) -> list[Operator] | None:
 
 def _is_plain(split: Operator, convolution: Operator, merge: Operator) -> bool:
     """Whether the convolution only slides over the phases that the other two take apart and put together."""
-    if any(operator.input(n).data is None for operator in (split, merge) for n in (1, 2)):
-        return False
     block = split.input(1).values.tolist()
     pairs = ((split.output, convolution.input(0)), (merge.input(0), convolution.output))
     if len(block) == 1:
@@ -63,6 +63,6 @@ def _is_plain(split: Operator, convolution: Operator, merge: Operator) -> bool:
         and block == merge.input(1).values.tolist()
         and keeps_numbers(split)
         and split.output.zero_point == convolution.input(0).zero_point
-        and geometry.stride(convolution) == geometry.dilation(convolution) == (1, 1)
-        and geometry.padding(convolution, convolution.input(0).shape[1:3]) == ((0, 0), (0, 0))
+        and windows.stride(convolution) == windows.dilation(convolution) == (1, 1)
+        and windows.padding(convolution, convolution.input(0).shape[1:3]) == ((0, 0), (0, 0))
     )

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from litenpu.compiler.passes.structure import Producers, keeps_numbers, readers, rewrite
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.record import keeps_numbers
+from litenpu.compiler.passes.structure import Producers, rewrite
 from litenpu.graph import Graph, Operator, Tensor
 
 
@@ -21,12 +23,12 @@ def quantise_negations(graph: Graph) -> Graph:
 
 def find_min_pools(graph: Graph) -> Graph:
     """The maximum of a falling function is that function of the minimum, so the two swap places."""
-    uses = readers(graph)
+    uses = graph.readers()
 
     def swap(pool: Operator, producers: Producers) -> list[Operator] | None:
-        if pool.kind != "MAX_POOL_2D" or pool.options.get("fused_activation_function", "NONE") != "NONE":
+        if pool.kind != "MAX_POOL_2D" or pool.options["fused_activation_function"] != "NONE":
             return None
-        negation = producers.behind(pool, "NEG", "MUL", "SUB")
+        negation = producers.get(pool.input(0))
         source = _negated(negation) if negation else None
         if negation is None or source is None or uses[negation.output] > 1 or not keeps_numbers(pool):
             return None
@@ -44,9 +46,6 @@ def _negated(operator: Operator) -> Tensor | None:
     """x, if the operator is -x, c - x, or x times a negative c, for one constant c."""
     if operator.kind == "NEG":
         return operator.input(0)
-    constant, source = operator.input(0), operator.input(1)
-    if operator.kind == "MUL" and constant.data is None:
-        constant, source = source, constant
-    if constant.data is None or constant.size != 1 or source.data is not None:
-        return None
-    return source if operator.kind == "SUB" or constant.data.item() < constant.zero_point else None
+    affine = OPERATORS[operator.kind].affine(operator)
+    is_falling = affine and affine[0].shape == operator.output.shape and affine[1].size == 1 and affine[1] < 0
+    return affine[0] if affine and is_falling else None

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from litenpu.compiler.operators.arithmetic import broadcast_shape
+from litenpu.compiler.rules import Malformed, expect
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.movement import common_order
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
 
 _ACTIVATIONS = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
-_UNFUSED = {"fused_activation_function": "NONE"}
 
 
 @converts("MatMul")
@@ -39,23 +40,23 @@ def general_product(node: Node, builder: Builder) -> Value:
         node.ignore(2)
         return _dense(node, builder, value, weights)
     addend, shape = node.operand(2), (*value.shape[:-1], len(weights))
-    if np.broadcast_shapes(addend.shape, shape) != shape:
-        raise ValueError(f"its bias of shape {addend.shape} does not fit shape {shape}")
+    if broadcast_shape(addend.shape, shape) != shape:
+        raise Malformed(f"its bias of shape {addend.shape} does not fit shape {shape}")
     if not isinstance(addend, Value):
         addend = np.asarray(beta * addend)
         rows = np.broadcast_to(addend, shape).reshape(-1, len(weights))
         if (rows == rows[0]).all():
             return _dense(node, builder, value, weights, rows[0])
     elif beta != 1:
-        addend = _combine(builder, "MUL", addend, np.array(beta), **_UNFUSED)
-    return _combine(builder, "ADD", _dense(node, builder, value, weights), addend, **_UNFUSED)
+        addend = _combine(builder, "MUL", addend, np.array(beta))
+    return _combine(builder, "ADD", _dense(node, builder, value, weights), addend)
 
 
 def _dense(node: Node, builder: Builder, value: Value, weights: NDArray[Any], bias: ArrayLike = 0.0) -> Value:
     """`value @ weights.T + bias`."""
     outputs, depth = weights.shape
     if depth != value.shape[-1]:
-        raise ValueError(f"weights for {depth} inputs do not fit shape {value.shape}")
+        raise Malformed(f"weights for {depth} inputs do not fit shape {value.shape}")
     if value.size == depth:
         # A flattened map stays in the order that it has, and the weights take that order.
         runs = sorted(range(len(value.runs)), key=lambda run: -value.runs[run][1])
@@ -68,14 +69,13 @@ def _dense(node: Node, builder: Builder, value: Value, weights: NDArray[Any], bi
         builder.floats(weights, "weights", node.weight_scales),
         builder.floats(np.broadcast_to(bias, outputs), "bias"),
     ]
-    options = {"weights_format": "DEFAULT", "keep_num_dims": False, **_UNFUSED}
-    result = builder.emit("FULLY_CONNECTED", operands, (rows, outputs), **options)
+    result = builder.emit("FULLY_CONNECTED", operands)
     return result.reshape((*value.shape[:-1], outputs))
 
 
-def _combine(builder: Builder, kind: str, left: Operand, right: Operand, **options: Any) -> Value:
+def _combine(builder: Builder, kind: str, left: Operand, right: Operand) -> Value:
     """An operator of two operands. If one is broadcast along one axis, that axis goes last."""
-    shape = np.broadcast_shapes(left.shape, right.shape)
+    shape = broadcast_shape(left.shape, right.shape)
     operands = [each.reshape((1,) * (len(shape) - each.ndim) + each.shape) for each in (left, right)]
     values = [each for each in operands if isinstance(each, Value)]
     order = common_order([value for value in values if value.shape == shape] or values)
@@ -87,12 +87,10 @@ def _combine(builder: Builder, kind: str, left: Operand, right: Operand, **optio
         view, constant = builder.transpose(values[0], order), left if isinstance(right, Value) else right
         if not isinstance(constant, Value) and _meets_in_place(view, constant):
             pair = [view.tensor, builder.floats(constant.ravel(), "constant")]
-            result = builder.emit(
-                kind, pair[::-1] if constant is left else pair, view.tensor.shape, **options
-            )
+            result = builder.emit(kind, pair[::-1] if constant is left else pair)
             return builder.restore(result.reshape(view.shape), order)
     tensors = [builder.arrange(operand, order) for operand in operands]
-    return builder.restore(builder.emit(kind, tensors, [shape[axis] for axis in order], **options), order)
+    return builder.restore(builder.emit(kind, tensors), order)
 
 
 def _meets_in_place(view: Value, constant: NDArray[Any]) -> bool:
@@ -106,30 +104,30 @@ def _meets_in_place(view: Value, constant: NDArray[Any]) -> bool:
 
 
 def _affine(builder: Builder, value: Value, factor: NDArray[Any], offset: NDArray[Any]) -> Value:
-    return _combine(builder, "ADD", _combine(builder, "MUL", value, factor, **_UNFUSED), offset, **_UNFUSED)
+    return _combine(builder, "ADD", _combine(builder, "MUL", value, factor), offset)
 
 
 @converts("Add", "Sub", "Mul")
 def binary(node: Node, builder: Builder) -> Value:
-    return _combine(builder, node.kind.upper(), node.operand(0), node.operand(1), **_UNFUSED)
+    return _combine(builder, node.kind.upper(), node.operand(0), node.operand(1))
 
 
 @converts("Sum")
 def total(node: Node, builder: Builder) -> Operand:
     result, *others = sorted(node.all_operands(), key=lambda operand: not isinstance(operand, Value))
     for other in others:
-        result = _combine(builder, "ADD", result, other, **_UNFUSED)
+        result = _combine(builder, "ADD", result, other)
     return result
 
 
 @converts("Div")
 def divide(node: Node, builder: Builder) -> Value:
-    return _combine(builder, "MUL", node.operand(0), np.asarray(1 / node.constant(1)), **_UNFUSED)
+    return _combine(builder, "MUL", node.operand(0), np.asarray(1 / node.constant(1)))
 
 
 @converts("Neg")
 def negate(node: Node, builder: Builder) -> Value:
-    return _combine(builder, "MUL", node.value(), np.array(-1.0), **_UNFUSED)
+    return _combine(builder, "MUL", node.value(), np.array(-1.0))
 
 
 @converts("BatchNormalization")
@@ -140,6 +138,8 @@ def normalise(node: Node, builder: Builder) -> Value:
     node.ignore("momentum")  # It serves training.
     value = node.value()
     per_channel = value.shape[1:2] + (1,) * (value.ndim - 2)
+    fits = all(node.constant(position).size == math.prod(per_channel) for position in range(1, 5))
+    expect(fits, "its constants are not one for each channel")
     scale, bias, mean, variance = (
         node.constant(position).astype(np.float32).reshape(per_channel) for position in range(1, 5)
     )
@@ -169,13 +169,14 @@ def parametric_relu(node: Node, builder: Builder) -> Value:
 def hard_sigmoid(node: Node, builder: Builder) -> Value:
     slope, offset = np.array(6 * node.get("alpha", 0.2)), np.array(6 * node.get("beta", 0.5))
     clamped = builder.map("RELU6", _affine(builder, node.value(), slope, offset))
-    return _combine(builder, "MUL", clamped, np.array(1 / 6), **_UNFUSED)
+    return _combine(builder, "MUL", clamped, np.array(1 / 6))
 
 
 @converts("Clip")
 def clip(node: Node, builder: Builder) -> Value:
-    low, high = node.setting(1, default=-math.inf), node.setting(2, default=math.inf)
-    return _clamp(builder, node.value(), np.asarray(low).item(), np.asarray(high).item())
+    low, high = np.asarray(node.setting(1, default=-math.inf)), np.asarray(node.setting(2, default=math.inf))
+    expect(low.size == high.size == 1, "its limits are not single numbers")
+    return _clamp(builder, node.value(), low.item(), high.item())
 
 
 @converts("Max", "Min")
@@ -185,7 +186,7 @@ def bound(node: Node, builder: Builder) -> Value:
     limits = [operand for operand in operands if not isinstance(operand, Value)]
     if others or any(limit.size != 1 for limit in limits):
         raise node.refuse("is not a clamp to one number", "use Clip or ReLU")
-    value = value.reshape(np.broadcast_shapes(*(operand.shape for operand in operands)))
+    value = value.reshape(broadcast_shape(*(operand.shape for operand in operands)))
     numbers = [limit.item() for limit in limits]
     if node.kind == "Max":
         return _clamp(builder, value, np.max(numbers, initial=-math.inf), math.inf)
@@ -196,7 +197,7 @@ def _clamp(builder: Builder, value: Value, low: float, high: float) -> Value:
     """Exporters write the largest float where there is no limit."""
     unlimited = 1e38
     if math.isnan(low) or math.isnan(high):
-        raise ValueError("its limit is not a number")
+        raise Malformed("its limit is not a number")
     if (low, high) == (0, 6):
         return builder.map("RELU6", value)
     if low == 0:

@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.validation import output_shapes
+from litenpu.compiler.rules import Malformed, expect
 from litenpu.errors import InputError
 from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES, Operator, Quantisation, Tensor
 from litenpu.importers.onnx.values import Value, inverse
 
 FLOAT = np.dtype(np.float32)
-_KEEP_TYPES = ("RESHAPE", "TRANSPOSE")
 
 Operand = Value | NDArray[Any]
 """What a node reads: a value that is computed at run time, or a constant."""
+
+
+def dtype_of(operand: Operand) -> np.dtype[Any]:
+    return operand.tensor.dtype if isinstance(operand, Value) else operand.dtype
 
 
 def check_shape(name: str, shape: Sequence[int]) -> None:
@@ -26,7 +32,7 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
             f"in {MAX_RANK} dimensions; use a smaller model or input."
         )
     if min(shape, default=1) < 1:
-        raise ValueError(f"{name!r} would be empty, with shape {tuple(shape)}")
+        raise Malformed(f"{name!r} would be empty, with shape {tuple(shape)}")
 
 
 class Builder:
@@ -38,42 +44,40 @@ class Builder:
         self.rounded: dict[Tensor, Tensor] = {}
         self._stored: dict[Value, Tensor] = {}
 
-    def emit_many(
-        self, kind: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], **options: Any
-    ) -> None:
-        for tensor in outputs:
-            check_shape(tensor.name, tensor.shape)
-        for source in inputs:
-            if source and source.data is None and source.dtype != FLOAT and kind not in _KEEP_TYPES:
-                raise ValueError(f"it computes with the {source.dtype} values of {source.name!r}")
+    def add(self, kind: str, inputs: Sequence[Tensor], output: Tensor, **options: Any) -> Tensor:
+        """Add an operator. Its record checks it, and gives `output` its shape."""
+        operator = Operator(kind, tuple(inputs), (replace(output, shape=(0,)),), options)
+        [shape] = output_shapes(operator)
+        check_shape(output.name, shape)
         if len(self.operators) >= MAX_OPERATORS:
             raise InputError(f"The model has more than {MAX_OPERATORS:,} operators; use a smaller one.")
-        self.operators.append(Operator(kind, tuple(inputs), tuple(outputs), options))
+        output = replace(output, shape=shape)
+        self.operators.append(OPERATORS[kind].complete(replace(operator, outputs=(output,))))
+        return output
 
-    def emit(self, kind: str, inputs: Sequence[Tensor | None], shape: Sequence[int], **options: Any) -> Value:
-        """Add an operator with one float output."""
-        output = Tensor(self.name, tuple(shape), FLOAT)
-        self.emit_many(kind, inputs, [output], **options)
-        return Value.of(output)
+    def emit(self, kind: str, inputs: Sequence[Tensor], **options: Any) -> Value:
+        """Add an operator that computes in floats."""
+        for source in inputs:
+            is_float = source.data is not None or source.dtype == FLOAT
+            expect(is_float, f"it computes with the {source.dtype} values of {source.name!r}")
+        return Value.of(self.add(kind, inputs, Tensor(self.name, (), FLOAT), **options))
 
     def map(self, kind: str, value: Value, *constants: Tensor, **options: Any) -> Value:
         """Add an operator that treats all elements alike, and so keeps whatever order they have."""
-        result = self.emit(kind, [value.tensor, *constants], value.tensor.shape, **options)
+        result = self.emit(kind, [value.tensor, *constants], **options)
         return replace(value, tensor=result.tensor)
 
     def floats(self, data: ArrayLike, role: str, quantisation: Quantisation | None = None) -> Tensor:
         array = np.array(data, FLOAT, order="C")
         if not np.isfinite(array).all():
-            raise ValueError(f"its {role} must be finite")
+            raise Malformed(f"its {role} must be finite")
         return Tensor(f"{self.name}/{role}", array.shape, FLOAT, quantisation, array)
 
     def integers(self, data: ArrayLike) -> Tensor:
-        array = np.array(data, np.int32)
+        array = np.array(np.clip(data, -(2**31), 2**31 - 1), np.int32)
         return Tensor(f"{self.name}/operand", array.shape, array.dtype, None, array)
 
     def transpose(self, value: Value, order: tuple[int, ...]) -> Value:
-        if sorted(order) != list(range(value.ndim)):
-            raise ValueError(f"{order} is no order of {value.ndim} axes")
         return value.try_transpose(order) or self.transpose(Value.of(self.store(value)), order)
 
     def restore(self, value: Value, order: tuple[int, ...]) -> Value:
@@ -94,19 +98,17 @@ class Builder:
         return self._stored[value]
 
     def copy(self, tensor: Tensor) -> Tensor:
-        return self._move("RESHAPE", tensor, tensor.shape, tensor.shape)
+        return self._move("RESHAPE", tensor, tensor.shape)
 
     def _reorder(self, value: Value) -> Tensor:
         stored = sorted(value.runs, key=lambda run: -run[1])
         source = self._reshape(value.tensor, (1, *(count for count, _ in stored)))
         order = [0, *(1 + stored.index(run) for run in value.runs)]
-        shape = tuple(source.shape[axis] for axis in order)
-        return self._move("TRANSPOSE", source, order, shape)
+        return self._move("TRANSPOSE", source, order)
 
     def _reshape(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-        return tensor if tensor.shape == shape else self._move("RESHAPE", tensor, shape, shape)
+        return tensor if tensor.shape == shape else self._move("RESHAPE", tensor, shape)
 
-    def _move(self, kind: str, source: Tensor, operand: Sequence[int], shape: tuple[int, ...]) -> Tensor:
-        output = Tensor(f"{source.name}/{kind.lower()}", shape, source.dtype)
-        self.emit_many(kind, [source, self.integers(operand)], [output])
-        return output
+    def _move(self, kind: str, source: Tensor, operand: Sequence[int]) -> Tensor:
+        output = Tensor(f"{source.name}/{kind.lower()}", (), source.dtype)
+        return self.add(kind, [source, self.integers(operand)], output)

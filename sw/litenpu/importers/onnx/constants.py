@@ -1,16 +1,15 @@
 """Computes the nodes whose operands are all constant: shape arithmetic, and the preparation of weights."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper, shape_inference
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from litenpu.graph import Graph, Tensor
 from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape
+from litenpu.importers.onnx.file import asking_onnx
 from litenpu.importers.onnx.node import CONVERTERS, Node
 from litenpu.importers.onnx.values import Value
 from litenpu.quantiser.floats import evaluate
@@ -47,9 +46,6 @@ _WORDS = {
 }
 """`onnx.reference` reads every attribute of the specification, but lets unknown words pass."""
 
-_MAX_SIZES = 1024
-"""No longer operand is a list of sizes or axes, which shape inference would need to see."""
-
 ON_CONSTANTS = frozenset(
     {
         *("Constant", "Shape", "Size", "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
@@ -80,6 +76,7 @@ def _by_converter(node: Node, builder: Builder) -> list[Operand]:
     data = node.constant(0)
     if data.dtype != FLOAT:
         raise node.refuse(f"works on {data.dtype} constants", "export the model in float32 throughout")
+    check_shape(builder.name, data.shape)
     source = Tensor(builder.name, data.shape, FLOAT)
     results = convert(replace(node, operands=(Value.of(source), *node.operands[1:])), builder)
     outputs = tuple(builder.arrange(result, tuple(range(result.ndim))) for result in results)
@@ -92,28 +89,11 @@ def _by_reference(node: Node, proto: onnx.NodeProto) -> list[Operand]:
         node.choice(name, _WORDS[name], "")
     node.ignore(*node.schema.attributes)
     arrays = {name: node.constant(position) for position, name in enumerate(proto.input) if name}
-    types = {
-        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in arrays.items()
-    }
-    _check_sizes(node, proto, types, arrays)
-    inputs = [helper.make_value_info(name, kind) for name, kind in types.items()]
+    inputs = [helper.make_empty_tensor_value_info(name) for name in arrays]
     outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
     graph = helper.make_graph([proto], node.kind, inputs, outputs)
     graph.node[0].domain = ""
-    results = ReferenceEvaluator(graph, {"": node.opset}).run(None, arrays)
-    named = dict(zip((each.name for each in outputs), results, strict=True))
+    with asking_onnx():
+        results = ReferenceEvaluator(graph, {"": node.opset}).run(None, arrays)
+        named = dict(zip((each.name for each in outputs), results, strict=True))
     return [np.asarray(named.get(name, ())) for name in proto.output]
-
-
-def _check_sizes(
-    node: Node, proto: onnx.NodeProto, types: dict[str, onnx.TypeProto], arrays: dict[str, NDArray[Any]]
-) -> None:
-    """Refuse a result that is too large before it is computed."""
-    data = {
-        name: numpy_helper.from_array(array) for name, array in arrays.items() if array.size <= _MAX_SIZES
-    }
-    opsets = [helper.make_opsetid("", node.opset)]
-    inferred = shape_inference.infer_node_outputs(node.schema, proto, types, data, opset_imports=opsets)
-    for name, kind in inferred.items():
-        check_shape(name, [max(1, size.dim_value) for size in kind.tensor_type.shape.dim])

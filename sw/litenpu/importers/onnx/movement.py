@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litenpu.compiler.geometry import axis_of
+from litenpu.compiler.operators.arithmetic import broadcast_shape
+from litenpu.compiler.rules import Malformed, axis_of, expect
 from litenpu.importers.onnx.builder import Builder, Operand, check_shape
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value, channels_last
@@ -26,7 +27,7 @@ def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
     listed = list(axes)
     found = [axis % rank for axis in listed if -rank <= axis < rank]
     if len(set(found)) < len(listed):
-        raise ValueError(f"its axes {listed} are not different axes out of {rank}")
+        raise Malformed(f"its axes {listed} are not different axes out of {rank}")
     return found
 
 
@@ -41,33 +42,30 @@ def pad(builder: Builder, value: Value, amounts: Sequence[tuple[int, int]], orde
     if not any(map(any, amounts)):
         return value
     source, ordered = builder.arrange(value, order), [amounts[axis] for axis in order]
-    shape = [size + sum(amount) for size, amount in zip(source.shape, ordered, strict=True)]
-    return builder.restore(builder.emit("PAD", [source, builder.integers(ordered)], shape), order)
+    return builder.restore(builder.emit("PAD", [source, builder.integers(ordered)]), order)
 
 
 def cut(builder: Builder, value: Value, taken: Sequence[slice]) -> Value:
     """`value[taken]`, with steps above 0."""
     order = value.stored_order()
     spans = [range(value.shape[axis])[taken[axis]] for axis in order]
-    shape = [len(span) for span in spans]
-    if math.prod(shape) == value.size:
+    expect(all(spans), "it leaves nothing")
+    if math.prod(map(len, spans)) == value.size:
         return value
     bounds = zip(*((span.start, span.stop, min(span.step, span.stop)) for span in spans), strict=True)
     operands = [builder.arrange(value, order), *map(builder.integers, bounds)]
-    masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
-    return builder.restore(builder.emit("STRIDED_SLICE", operands, shape, **masks), order)
+    return builder.restore(builder.emit("STRIDED_SLICE", operands), order)
 
 
 def take(builder: Builder, value: Value, axis: int, indices: ArrayLike, order: tuple[int, ...]) -> Value:
     """`value` with these indices along one axis."""
-    picked = np.arange(value.shape[axis])[np.ravel(indices)]
-    if np.array_equal(picked, np.arange(value.shape[axis])):
+    size, picked = value.shape[axis], np.ravel(indices)
+    expect(((-size <= picked) & (picked < size)).all(), f"an index is not one of {size}")
+    picked = picked % size
+    if np.array_equal(picked, np.arange(size)):
         return value
     operands = [builder.arrange(value, order), builder.integers(picked)]
-    shape = [len(picked) if each == axis else value.shape[each] for each in order]
-    return builder.restore(
-        builder.emit("GATHER", operands, shape, axis=order.index(axis), batch_dims=0), order
-    )
+    return builder.restore(builder.emit("GATHER", operands, axis=order.index(axis)), order)
 
 
 def spatial_order(value: Value, axis: int) -> tuple[int, ...]:
@@ -82,12 +80,7 @@ def concatenate(node: Node, builder: Builder) -> Value:
     order = common_order([operand for operand in operands if isinstance(operand, Value)])
     axis = order.index(axis_of(node.get("axis"), len(order)))
     parts = [builder.arrange(operand, order) for operand in operands if operand.size]
-    (before, after), *others = {(part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
-    if others:
-        raise ValueError("its operands' shapes do not fit together")
-    shape = (*before, sum(part.shape[axis] for part in parts), *after)
-    joined = builder.emit("CONCATENATION", parts, shape, axis=axis, fused_activation_function="NONE")
-    return builder.restore(joined, order)
+    return builder.restore(builder.emit("CONCATENATION", parts, axis=axis), order)
 
 
 @converts("Split")
@@ -98,7 +91,7 @@ def split(node: Node, builder: Builder) -> list[Operand]:
     share = -(-length // count)
     sizes = node.integers(1, "split") or [*[share] * (count - 1), length - share * (count - 1)]
     if sum(sizes) != length or min(sizes) < 0 or not len(sizes) == node.get("num_outputs", count) == count:
-        raise ValueError(
+        raise Malformed(
             f"parts of {sizes} and its num_outputs do not suit {count} outputs of {length} in all"
         )
     parts = []
@@ -113,6 +106,7 @@ def slice_of(node: Node, builder: Builder) -> Operand:
     source, starts, ends = node.operand(0), node.integers(1), node.integers(2)
     axes = distinct_axes(node.integers(3, default=range(len(starts))), source.ndim)
     steps = node.integers(4, default=[1] * len(starts))
+    expect(len(axes) == len(starts) == len(ends) == len(steps) and all(steps), "its bounds are impossible")
     # Going backwards from before the first element, ONNX takes that element, and Python none.
     taken = {
         axis: slice(max(start, -source.shape[axis]), end, step)
@@ -147,6 +141,7 @@ def gather(node: Node, builder: Builder) -> Value:
 def pad_node(node: Node, builder: Builder) -> Value:
     value, sizes = node.value(), node.integers(1)
     axes = distinct_axes(node.integers(3, default=range(value.ndim)), value.ndim)
+    expect(len(sizes) == 2 * len(axes), f"it has {len(sizes)} pads for {len(axes)} axes")
     amounts, kept = [(0, 0)] * value.ndim, [slice(None)] * value.ndim
     for axis, before, after in zip(axes, sizes[: len(axes)], sizes[len(axes) :], strict=True):
         amounts[axis] = (max(0, before), max(0, after))
@@ -170,17 +165,16 @@ def pad_node(node: Node, builder: Builder) -> Value:
 def tile(node: Node, builder: Builder) -> Value:
     value, repeats = node.value(), node.integers(1)
     if node.kind == "Expand":
-        shape = np.broadcast_shapes(value.shape, tuple(repeats))
+        shape = broadcast_shape(value.shape, tuple(repeats))
         value = value.reshape((1,) * (len(shape) - value.ndim) + value.shape)
         repeats = [wanted // size for wanted, size in zip(shape, value.shape, strict=True)]
     if len(repeats) != value.ndim:
-        raise ValueError(f"it has {len(repeats)} repeats for {value.ndim} axes")
+        raise Malformed(f"it has {len(repeats)} repeats for {value.ndim} axes")
     if all(count == 1 for count in repeats):
         return value
     order = value.stored_order()
     operands = [builder.arrange(value, order), builder.integers([repeats[axis] for axis in order])]
-    tiled = builder.emit("TILE", operands, [value.shape[axis] * repeats[axis] for axis in order])
-    return builder.restore(tiled, order)
+    return builder.restore(builder.emit("TILE", operands), order)
 
 
 @converts("DepthToSpace")

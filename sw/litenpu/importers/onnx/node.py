@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import defs, helper
 
+from litenpu.compiler.rules import Malformed
 from litenpu.errors import InputError
 from litenpu.graph import Quantisation
 from litenpu.importers.onnx.builder import Builder, Operand
@@ -71,9 +72,9 @@ class Node:
 
     def operand(self, position: int) -> Operand:
         self._read.add(position)
-        operand = self.operands[position]
+        operand = self.operands[position] if self.has(position) else None
         if operand is None:
-            raise ValueError(f"it lacks operand {position}")
+            raise Malformed(f"it lacks operand {position}")
         return operand
 
     def all_operands(self) -> list[Operand]:

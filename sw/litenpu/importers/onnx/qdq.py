@@ -1,11 +1,13 @@
 """QuantizeLinear and DequantizeLinear. Each pair becomes a QUANTIZE from floats to floats, which rounds."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.rules import Malformed, axis_of, expect
 from litenpu.graph import Quantisation, Tensor
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.node import Node, converts
@@ -18,12 +20,14 @@ def _parameters(node: Node, source: Operand) -> tuple[NDArray[Any], NDArray[Any]
     if node.get("block_size") or node.get("output_dtype"):
         raise node.refuse("is not plain 8-bit quantisation", "quantise to int8, per tensor or per channel")
     if not (np.isfinite(scale) & (scale > 0)).all():
-        raise ValueError("its scale is not a positive number")
+        raise Malformed("its scale is not a positive number")
     node.ignore("axis", "saturate")  # One scale has no axis, and only 8-bit floats may not saturate.
     shape = [1] * source.ndim
     if scale.size > 1:
-        shape[node.get("axis", 1)] = scale.size
+        axis = axis_of(node.get("axis", 1), source.ndim)
+        shape[axis] = source.shape[axis]
     zero_point = node.setting(2, default=np.zeros(scale.shape, np.uint8))
+    expect(scale.size == zero_point.size == math.prod(shape), "its scales do not fit their axis")
     return scale.reshape(shape), zero_point.reshape(shape)
 
 
@@ -32,6 +36,7 @@ def quantise(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     scale, zero_point = _parameters(node, source)
     if not isinstance(source, Value):
+        expect(zero_point.dtype.kind in "iu", f"it gives {zero_point.dtype}")
         limits = np.iinfo(zero_point.dtype)
         return np.asarray(
             np.clip(np.rint(source / scale) + zero_point, limits.min, limits.max), zero_point.dtype
@@ -43,8 +48,9 @@ def quantise(node: Node, builder: Builder) -> Operand:
         )
     signed = int(zero_point.item()) - (128 if zero_point.dtype == np.uint8 else 0)
     quantisation = Quantisation((float(scale.item()),), (signed,))
-    rounded = replace(source.tensor, name=builder.name, quantisation=quantisation)
-    builder.emit_many("QUANTIZE", [source.tensor], [rounded])
+    rounded = builder.add(
+        "QUANTIZE", [source.tensor], replace(source.tensor, name=builder.name, quantisation=quantisation)
+    )
     own = Quantisation(quantisation.scales, (int(zero_point.item()),))
     integers = Tensor(builder.name, rounded.shape, zero_point.dtype, own)
     builder.rounded[integers] = rounded

@@ -7,24 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx.checker import ValidationError
-from onnx.shape_inference import InferenceError
+from onnx import helper, numpy_helper, shape_inference
 
+from litenpu.compiler.rules import Malformed, Refusal
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES
 from litenpu.graph import Graph, Quantisation, Tensor
-from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape
+from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape, dtype_of
 from litenpu.importers.onnx.constants import convert, fold
-from litenpu.importers.onnx.file import OnnxFile
+from litenpu.importers.onnx.file import OnnxFile, asking_onnx
 from litenpu.importers.onnx.node import SEE_DOCS, Node
 from litenpu.importers.onnx.support import check_support
 from litenpu.importers.onnx.values import Value
 from litenpu.quantiser import quantise_annotated
 
-_FAILURES = (
-    *(ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, OSError, RuntimeError),
-    *(TypeError, ValueError, InferenceError, ValidationError),
-)
+_MAX_SIZES = 1024
+"""No longer operand is a list of sizes or axes, which shape inference would need to see."""
 
 _VIEWS = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"),
@@ -47,14 +45,31 @@ def _decoding(name: str) -> Iterator[None]:
     """Only a file that breaks ONNX's own rules can fail in here."""
     try:
         yield
-    except _FAILURES as error:
+    except Malformed as error:
         raise InputError(
-            f"The model is malformed at {name!r} ({_summary(error)}); export or copy it again."
+            f"The model is malformed at {name!r} ({error.fault}); export or copy it again."
         ) from None
 
 
-def _summary(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+def _validate(node: Node, proto: onnx.NodeProto) -> None:
+    """Hold a node's types and shapes to ONNX's own rules, and its results to our limit of size."""
+    operands = {name: each for name, each in zip(proto.input, node.operands, strict=True) if each is not None}
+    dtypes = {name: dtype_of(each) for name, each in operands.items()}
+    sizes = {
+        name: each
+        for name, each in operands.items()
+        if not isinstance(each, Value) and each.size <= _MAX_SIZES
+    }
+    with asking_onnx():
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtypes[name]), each.shape)
+            for name, each in operands.items()
+        }
+        data = {name: numpy_helper.from_array(each) for name, each in sizes.items()}
+        opsets = [helper.make_opsetid("", node.opset)]
+        inferred = shape_inference.infer_node_outputs(node.schema, proto, types, data, opset_imports=opsets)
+    for name, kind in inferred.items():
+        check_shape(name, [max(1, size.dim_value) for size in kind.tensor_type.shape.dim])
 
 
 class _Walk:
@@ -107,7 +122,7 @@ class _Walk:
 
     def _operand(self, name: str) -> Operand:
         if name not in self.operands:
-            raise ValueError(f"nothing before it makes {name!r}")
+            raise Malformed(f"nothing before it makes {name!r}")
         return self.operands[name]
 
     def _output(self, name: str) -> Tensor:
@@ -132,9 +147,10 @@ class _Walk:
         node = Node(proto.op_type, self.file.opset, operands, outputs, attributes, scales)
         is_constant = not any(isinstance(operand, Value) for operand in operands)
         try:
+            _validate(node, proto)
             results = fold(node, proto) if is_constant else convert(node, self.builder)
-        except _FAILURES as error:
-            raise node.refuse(f"cannot run ({_summary(error)})", SEE_DOCS) from None
+        except Refusal as error:
+            raise node.refuse(f"cannot run ({error.fault})", SEE_DOCS) from None
         node.refuse_unread(len(results), self.wanted)
         for name, operand in zip(node.outputs, results, strict=False):
             self._define(name, operand)

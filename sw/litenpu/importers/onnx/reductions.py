@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from litenpu.compiler.geometry import axis_of
+from litenpu.compiler.rules import axis_of
 from litenpu.graph import Tensor
 from litenpu.importers.onnx.builder import Builder
 from litenpu.importers.onnx.node import Node, converts
@@ -40,7 +40,7 @@ def reduce(node: Node, builder: Builder) -> Value:
         (1, count // width, width, value.size // count)
     )
     operands = [builder.store(maps), builder.integers([1, 2])]
-    result = builder.emit(_REDUCTIONS[node.kind], operands, (1, 1, 1, maps.shape[3]), keep_dims=True)
+    result = builder.emit(_REDUCTIONS[node.kind], operands, keep_dims=True)
     unordered = result.reshape((*(1 for _ in reduced), *(value.shape[axis] for axis in kept)))
     ordered = builder.restore(unordered, (*reduced, *kept))
     return ordered if keeps_axes else ordered.reshape(_without(value.shape, axes))
@@ -54,10 +54,7 @@ def softmax(node: Node, builder: Builder) -> Value:
         value = value.reshape((*value.shape[:axis], math.prod(value.shape[axis:])))
     order = _ending_with(axis, value.stored_order())
     source = builder.arrange(value, order)
-    if node.kind == "Softmax":
-        result = builder.emit("SOFTMAX", [source], source.shape, beta=1.0)
-    else:
-        result = builder.emit("LOG_SOFTMAX", [source], source.shape)
+    result = builder.emit("SOFTMAX" if node.kind == "Softmax" else "LOG_SOFTMAX", [source])
     return builder.restore(result, order).reshape(node.value().shape)
 
 
@@ -68,9 +65,10 @@ def arg_max(node: Node, builder: Builder) -> Value:
     value = node.value()
     axis = axis_of(node.get("axis", 0), value.ndim)
     order = _ending_with(axis, range(value.ndim))  # The core could not transpose the indices afterwards.
-    source = builder.arrange(value, order)
-    indices = Tensor(builder.name, source.shape[:-1], np.dtype(np.int64))
-    builder.emit_many("ARG_MAX", [source, builder.integers(value.ndim - 1)], [indices], output_type="INT64")
+    operands = [builder.arrange(value, order), builder.integers(value.ndim - 1)]
+    indices = builder.add(
+        "ARG_MAX", operands, Tensor(builder.name, (), np.dtype(np.int64)), output_type="INT64"
+    )
     result = builder.restore(Value.of(indices).reshape((*indices.shape, 1)), order)
     return result if node.flag("keepdims", True) else result.reshape(_without(value.shape, {axis}))
 

@@ -1,12 +1,13 @@
 """Nodes that only change how data is seen. They serve constants and computed values alike."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import helper
 
-from litenpu.importers.onnx.builder import Builder, Operand
+from litenpu.compiler.rules import Malformed, expect
+from litenpu.importers.onnx.builder import Builder, Operand, dtype_of
 from litenpu.importers.onnx.movement import distinct_axes
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
@@ -45,18 +46,14 @@ def dropout(node: Node, builder: Builder) -> Operand:
 def cast(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     wanted = (
-        helper.tensor_dtype_to_np_dtype(node.get("to")) if node.kind == "Cast" else _type(node.operand(1))
+        helper.tensor_dtype_to_np_dtype(node.get("to")) if node.kind == "Cast" else dtype_of(node.operand(1))
     )
     node.ignore("saturate", "round_mode")  # They serve 8-bit floats, which no computed value is.
     if not isinstance(source, Value):
         return source.astype(wanted)
-    if wanted != _type(source):
-        raise node.refuse(f"turns {_type(source)} into {wanted}", "export the model in float32 throughout")
+    if wanted != dtype_of(source):
+        raise node.refuse(f"turns {dtype_of(source)} into {wanted}", "export the model in float32 throughout")
     return source
-
-
-def _type(operand: Operand) -> np.dtype[Any]:
-    return operand.tensor.dtype if isinstance(operand, Value) else operand.dtype
 
 
 @converts("Shape")
@@ -73,11 +70,16 @@ def size_of(node: Node, builder: Builder) -> Operand:
 def reshape(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     keeps_zeros = node.flag("allowzero")
-    sizes = [
-        size if size or keeps_zeros else source.shape[axis] for axis, size in enumerate(node.integers(1))
-    ]
+    own = {} if keeps_zeros else dict(enumerate(source.shape))
+    sizes = [size or own.get(axis, 0) for axis, size in enumerate(node.integers(1))]
     known = math.prod(size for size in sizes if size != -1)
-    return source.reshape(tuple(source.size // known if size == -1 else size for size in sizes))
+    return _reshape(source, [source.size // known if size == -1 and known else size for size in sizes])
+
+
+def _reshape(source: Operand, shape: Sequence[int]) -> Operand:
+    fits = math.prod(shape) == source.size and min(shape, default=0) >= 0
+    expect(fits, f"{source.shape} cannot be reshaped to {tuple(shape)}")
+    return source.reshape(tuple(shape))
 
 
 @converts("Flatten")
@@ -85,7 +87,7 @@ def flatten(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     axis = node.get("axis", 1)
     if abs(axis) > source.ndim:
-        raise ValueError(f"it has no axis {axis}")
+        raise Malformed(f"it has no axis {axis}")
     return source.reshape((math.prod(source.shape[:axis]), math.prod(source.shape[axis:])))
 
 
@@ -96,7 +98,7 @@ def squeeze(node: Node, builder: Builder) -> Operand:
     axes = distinct_axes(node.integers(1, "axes", ones), source.ndim)
     if ones and not axes:
         raise node.refuse("has an empty list of axes, on which runtimes differ", "list them, or leave it out")
-    return source.reshape(tuple(size for axis, size in enumerate(source.shape) if axis not in axes))
+    return _reshape(source, [size for axis, size in enumerate(source.shape) if axis not in axes])
 
 
 @converts("Unsqueeze")
@@ -112,4 +114,5 @@ def unsqueeze(node: Node, builder: Builder) -> Operand:
 def transpose(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     order = tuple(node.get("perm", reversed(range(source.ndim))))
+    expect(sorted(order) == list(range(source.ndim)), f"{order} is no order of {source.ndim} axes")
     return builder.transpose(source, order) if isinstance(source, Value) else source.transpose(order)

@@ -7,6 +7,7 @@ moves when an operator needs an order that the tensor does not have, which is at
 import math
 from dataclasses import dataclass, replace
 
+from litenpu.compiler.rules import Malformed
 from litenpu.graph import Tensor
 
 Run = tuple[int, int]
@@ -40,7 +41,7 @@ class Value:
 
     def reshape(self, shape: tuple[int, ...]) -> "Value":
         if math.prod(shape) != self.size or min(shape, default=1) < 1:
-            raise ValueError(f"{self.shape} cannot be reshaped to {shape}")
+            raise Malformed(f"{self.shape} cannot be reshaped to {shape}")
         return replace(self, shape=shape)
 
     def try_transpose(self, order: tuple[int, ...]) -> "Value | None":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.rules import Malformed, expect
 from litenpu.graph import Tensor
 from litenpu.importers.onnx.builder import Builder, check_shape
 from litenpu.importers.onnx.movement import pad
@@ -63,9 +64,9 @@ def _axes(node: Node, value: Value, kernel: tuple[int, ...]) -> list[_Axis]:
     strides, dilations = node.get("strides", [1] * count), node.get("dilations", [1] * count)
     pads = node.get("pads", [0] * 2 * count)
     if tuple(node.get("kernel_shape", kernel)) != kernel:
-        raise ValueError(f"its kernel_shape is not {kernel}, as its weights have it")
-    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or count != node.value().ndim - 2:
-        raise ValueError("its window is impossible")
+        raise Malformed(f"its kernel_shape is not {kernel}, as its weights have it")
+    fits = node.value().ndim - 2 == count == len(strides) == len(dilations) == len(pads) / 2
+    expect(fits and min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "its window is impossible")
     columns = zip(value.shape[-count:], kernel, strides, dilations, pads[:count], pads[count:], strict=True)
     axes = [_Axis(1, 1, 1, 1)] * (2 - count) + [_Axis(*column) for column in columns]
     check_shape(node.outputs[0], [*value.shape[:2], *(axis.size + axis.before + axis.after for axis in axes)])
@@ -97,7 +98,7 @@ def _options(axes: list[_Axis]) -> dict[str, Any]:
     elif acts_like([axis.same() for axis in axes]):
         padding = "SAME"
     strides = {"stride_h": axes[0].stride, "stride_w": axes[1].stride}
-    return {"padding": padding, "fused_activation_function": "NONE", **strides}
+    return {"padding": padding, **strides}
 
 
 def _result(node: Node, builder: Builder, value: Value) -> Value:
@@ -108,20 +109,21 @@ def _result(node: Node, builder: Builder, value: Value) -> Value:
 
 def _filters(node: Node) -> NDArray[Any]:
     weights = node.constant(1)
+    expect(weights.ndim == node.value().ndim and weights.size, f"its weights have shape {weights.shape}")
     return weights if weights.ndim == 4 else weights[:, :, np.newaxis]
 
 
 def _bias(node: Node, builder: Builder, channels: int) -> Tensor:
-    return builder.floats(np.reshape(node.setting(2, default=np.zeros(channels)), channels), "bias")
+    return builder.floats(np.ravel(node.setting(2, default=np.zeros(channels))), "bias")
 
 
 @converts("Conv")
 def convolution(node: Node, builder: Builder) -> Value:
     value, weights, groups = _as_2d(node), _filters(node), node.get("group", 1)
     axes = _auto_padded(node, _axes(node, value, node.constant(1).shape[2:]))
-    batch, inputs, outputs = *value.shape[:2], len(weights)
+    inputs, outputs = value.shape[1], len(weights)
     if weights.shape[1] * groups != inputs or outputs % groups:
-        raise ValueError(f"weights of shape {weights.shape} do not fit {inputs} channels")
+        raise Malformed(f"weights of shape {weights.shape} do not fit {inputs} channels")
     options = _options(axes) | {"dilation_h_factor": axes[0].dilation, "dilation_w_factor": axes[1].dilation}
     if groups == inputs > 1:
         kind, weights = "DEPTHWISE_CONV_2D", weights.transpose(1, 2, 3, 0)
@@ -130,8 +132,7 @@ def convolution(node: Node, builder: Builder) -> Value:
         kind, weights = "CONV_2D", weights.transpose(NHWC)
     filters = builder.floats(weights, "weights", node.weight_scales)
     operands = [builder.arrange(value, NHWC), filters, _bias(node, builder, outputs)]
-    shape = (batch, axes[0].outputs, axes[1].outputs, outputs)
-    return _result(node, builder, builder.emit(kind, operands, shape, **options))
+    return _result(node, builder, builder.emit(kind, operands, **options))
 
 
 @converts("ConvTranspose")
@@ -142,8 +143,6 @@ def transposed_convolution(node: Node, builder: Builder) -> Value:
         raise node.refuse("has groups or dilation", "use an upsampling and a convolution")
     if node.get("auto_pad", "NOTSET").startswith("SAME") or node.get("output_shape"):
         raise node.refuse("leaves its padding to auto_pad or output_shape", "export it with explicit pads")
-    if len(weights) != value.shape[1]:
-        raise ValueError(f"weights of shape {weights.shape} do not fit {value.shape[1]} channels")
     extras = [0, 0, *node.get("output_padding", [])][-2:]
     sizes = [
         (axis.size - 1) * axis.stride + axis.kernel - axis.before - axis.after + extra
@@ -158,7 +157,7 @@ def transposed_convolution(node: Node, builder: Builder) -> Value:
         _bias(node, builder, shape[3]),
     ]
     options = _options(axes) | {"padding": tuple((axis.before, axis.after) for axis in axes)}
-    return _result(node, builder, builder.emit("TRANSPOSE_CONV", operands, shape, **options))
+    return _result(node, builder, builder.emit("TRANSPOSE_CONV", operands, **options))
 
 
 @converts("MaxPool", "AveragePool")
@@ -178,5 +177,4 @@ def pool(node: Node, builder: Builder) -> Value:
         ]
     kind = "MAX_POOL_2D" if node.kind == "MaxPool" else "AVERAGE_POOL_2D"
     options = _options(axes) | {"filter_height": axes[0].kernel, "filter_width": axes[1].kernel}
-    shape = (value.shape[0], axes[0].outputs, axes[1].outputs, value.shape[1])
-    return _result(node, builder, builder.emit(kind, [builder.arrange(value, NHWC)], shape, **options))
+    return _result(node, builder, builder.emit(kind, [builder.arrange(value, NHWC)], **options))

@@ -8,7 +8,7 @@ from typing import Any
 import tflite
 
 from litenpu.errors import InputError
-from litenpu.importers.tflite.tables import indices, names_of, refuse_newer_fields, text, unknown
+from litenpu.importers.tflite.tables import Table, names_of, text, unknown
 
 _TABLES = names_of(tflite.BuiltinOptions)
 _SECOND_TABLES = names_of(tflite.BuiltinOptions2)
@@ -32,20 +32,19 @@ _ENUMERATIONS = {
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4
 
 
-def read_options(operator: Any, kind: str, owner: str) -> dict[str, Any]:
+def read_options(operator: Table, kind: str, owner: str) -> dict[str, Any]:
     """The options of a builtin operator, which has the schema's defaults where the file gives none."""
     own = _BY_SPELLING.get(f"{_NAMED_OTHERWISE.get(kind, kind).replace('_', '')}OPTIONS", "NONE")
-    _check_type(operator.BuiltinOptionsType(), _TABLES, own, owner)
-    _check_type(operator.BuiltinOptions2Type(), _SECOND_TABLES, own, owner)
-    if operator.CustomOptionsLength() or operator.LargeCustomOptionsSize():
+    _check_type(operator["BuiltinOptionsType"], _TABLES, own, owner)
+    _check_type(operator["BuiltinOptions2Type"], _SECOND_TABLES, own, owner)
+    if operator["CustomOptionsLength"] or operator["LargeCustomOptionsSize"]:
         raise unknown(owner, "custom options")
     if own == "NONE" or own not in _TABLES.values():  # The second kind is StableHLO's, of which none runs.
         return {}
 
-    table = getattr(tflite, own)()
-    source = operator.BuiltinOptions() if operator.BuiltinOptionsType() else None
-    table.Init(*((source.Bytes, source.Pos) if source else _EMPTY_TABLE))
-    refuse_newer_fields(table, owner)
+    source = operator["BuiltinOptions"] if operator["BuiltinOptionsType"] else None
+    table = Table.at(own, *((source.Bytes, source.Pos) if source else _EMPTY_TABLE))
+    table.refuse_newer_fields(owner)
     return {name: _value(table, name, accessor, owner) for name, accessor in _fields(own).items()}
 
 
@@ -58,10 +57,10 @@ def _check_type(number: int, tables: dict[int, str], own: str, owner: str) -> No
         raise InputError(f"{owner} has {given}, which belong to another operator; convert the model again.")
 
 
-def _value(table: Any, name: str, accessor: str, owner: str) -> Any:
-    if hasattr(table, f"{accessor}AsNumpy"):
-        return tuple(indices(table, accessor))
-    value = getattr(table, accessor)()
+def _value(table: Table, name: str, accessor: str, owner: str) -> Any:
+    if hasattr(table.generated, f"{accessor}AsNumpy"):
+        return tuple(table.indices(accessor))
+    value = table[accessor]
     if name not in _ENUMERATIONS:
         return text(value) if isinstance(value, bytes) else value
     if value not in _ENUMERATIONS[name]:

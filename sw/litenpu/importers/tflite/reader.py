@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import struct
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,7 @@ from numpy.typing import NDArray
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, Quantisation, Tensor, check_operator_count, check_tensor_size
 from litenpu.importers.tflite.options import read_options
-from litenpu.importers.tflite.tables import (
-    indices,
-    item,
-    names_of,
-    refuse_newer_fields,
-    stored_fields,
-    text,
-    unknown,
-    vector,
-)
+from litenpu.importers.tflite.tables import Table, damaged, names_of, text, unknown, unpack
 
 log = logging.getLogger(__name__)
 
@@ -44,30 +34,27 @@ def read_tflite(data: bytes) -> Graph:
     """The main graph of the model in `data`."""
     if data[4:8] != b"TFL3":
         raise InputError("This is not a TFLite model; pass the .tflite file that the converter wrote.")
-    try:
-        return _Reader(data).graph()
-    except (struct.error, LookupError, TypeError, ValueError, OverflowError) as error:
-        raise InputError("The TFLite model is damaged or cut short; copy or convert it again.") from error
+    return _Reader(data).graph()
 
 
 class _Reader:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.model = tflite.Model.GetRootAs(data)
-        self.subgraph = item(self.model, "Subgraphs", 0)
+        self.model = Table.at("Model", data, unpack("I", data, 0)[0])
+        self.subgraph = self.model.item("Subgraphs", 0)
         self.tensors: dict[int, Tensor] = {}
         self.names: set[str] = set()
 
     def graph(self) -> Graph:
-        count = self.subgraph.OperatorsLength()
+        count = self.subgraph["OperatorsLength"]
         if count > len(self.data):
-            raise ValueError("more operators than bytes")
+            raise damaged()
         check_operator_count(count)
         kinds = [self.kind(index) for index in range(count)]
         self.check_model(kinds)
         return Graph(
-            tuple(map(self.input, indices(self.subgraph, "Inputs"))),
-            tuple(map(self.tensor, indices(self.subgraph, "Outputs"))),
+            tuple(map(self.input, self.subgraph.indices("Inputs"))),
+            tuple(map(self.tensor, self.subgraph.indices("Outputs"))),
             tuple(self.operator(index, kind) for index, kind in enumerate(kinds)),
         )
 
@@ -79,34 +66,33 @@ class _Reader:
                     f"The model was compiled {_COMPILED_FOR[kind]} and holds that chip's commands ({kind}); "
                     "use the original .tflite file, from before that step."
                 )
-        if self.model.Version() > _VERSION:
-            raise unknown("The model", f"version {self.model.Version()} of the format")
-        if any(entry.Name() == b"COMPRESSION_METADATA" for entry in self.entries("Metadata")):
+        if self.model["Version"] > _VERSION:
+            raise unknown("The model", f"version {self.model['Version']} of the format")
+        if any(entry["Name"] == b"COMPRESSION_METADATA" for entry in self.model.items("Metadata")):
             raise InputError(
                 "The model's weights are compressed for TFLite Micro; "
                 "use the original .tflite file, from before that step."
             )
-        others = [text(each.SignatureKey()) for each in self.entries("SignatureDefs") if each.SubgraphIndex()]
+        others = [
+            text(each["SignatureKey"]) for each in self.model.items("SignatureDefs") if each["SubgraphIndex"]
+        ]
         if others:
             log.warning("As in TFLite Micro, only the model's first graph runs, and not %s.", others)
 
-    def entries(self, field: str) -> list[Any]:
-        return [item(self.model, field, index) for index in range(getattr(self.model, f"{field}Length")())]
-
     def kind(self, index: int) -> str:
         """Writers fill in either of two fields, or both, and the larger counts."""
-        code = item(self.model, "OperatorCodes", self.subgraph.Operators(index).OpcodeIndex())
-        refuse_newer_fields(code, f"Operator {index}")
-        position = stored_fields(code).get(_BUILTIN_CODE)
-        newer = struct.unpack_from("<i", self.data, position)[0] if position else 0
-        number = max(newer, code.DeprecatedBuiltinCode())
+        code = self.model.item("OperatorCodes", self.subgraph.item("Operators", index)["OpcodeIndex"])
+        code.refuse_newer_fields(f"Operator {index}")
+        position = code.stored_fields().get(_BUILTIN_CODE)
+        newer = unpack("i", self.data, position)[0] if position else 0
+        number = max(newer, code["DeprecatedBuiltinCode"])
         kind = _KINDS.get(number, f"BUILTIN_{number}")
-        return f"CUSTOM {text(code.CustomCode())!r}" if kind == "CUSTOM" else kind
+        return f"CUSTOM {text(code['CustomCode'])!r}" if kind == "CUSTOM" else kind
 
     def operator(self, index: int, kind: str) -> Operator:
-        table, owner = self.subgraph.Operators(index), f"Operator {index} ({kind})"
-        refuse_newer_fields(table, owner)
-        inputs, outputs = indices(table, "Inputs"), indices(table, "Outputs")
+        table, owner = self.subgraph.item("Operators", index), f"Operator {index} ({kind})"
+        table.refuse_newer_fields(owner)
+        inputs, outputs = table.indices("Inputs"), table.indices("Outputs")
         operator = Operator(
             kind,
             tuple(None if number == -1 else self.tensor(number) for number in inputs),
@@ -115,7 +101,7 @@ class _Reader:
         )
         # The compiler has better advice for the operators whose nature it is to keep state.
         for number in () if _KEEPS_STATE.search(kind) else (*inputs, *outputs):
-            if number != -1 and self.subgraph.Tensors(number).IsVariable():
+            if number != -1 and self.subgraph.item("Tensors", number)["IsVariable"]:
                 raise InputError(
                     f"{owner} uses the variable {self.tensor(number).name!r}, but LiteNPU keeps no state "
                     "between inferences; make the state an input and an output of the model."
@@ -125,7 +111,7 @@ class _Reader:
     def input(self, index: int) -> Tensor:
         """An open axis is stored as 1, which is what is wanted of the batch alone."""
         tensor = self.tensor(index)
-        signature = indices(self.subgraph.Tensors(index), "ShapeSignature")
+        signature = self.subgraph.item("Tensors", index).indices("ShapeSignature")
         if (-1, 1) in zip(signature[1:], tensor.shape[1:], strict=False):
             raise InputError(
                 f"The size of input {tensor.name!r} is open; convert the model with a fixed input shape."
@@ -134,16 +120,16 @@ class _Reader:
 
     def tensor(self, index: int) -> Tensor:
         if index not in self.tensors:
-            table = item(self.subgraph, "Tensors", index)
-            name = text(table.Name()) or f"tensor_{index}"
+            table = self.subgraph.item("Tensors", index)
+            name = text(table["Name"]) or f"tensor_{index}"
             while name in self.names:
                 name += f"_{index}"
             self.names.add(name)
             owner = f"Tensor {name!r}"
-            refuse_newer_fields(table, owner)
-            shape = tuple(indices(table, "Shape"))
+            table.refuse_newer_fields(owner)
+            shape = tuple(table.indices("Shape"))
             if min(shape, default=0) < 0:
-                raise ValueError("negative dimension")
+                raise damaged()
             dtype = _dtype(table, owner)
             check_tensor_size(Tensor(name, shape, dtype))
             data = self.constant(table, shape, dtype, owner)
@@ -151,24 +137,26 @@ class _Reader:
         return self.tensors[index]
 
     def constant(
-        self, table: Any, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str
+        self, table: Table, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str
     ) -> NDArray[Any] | None:
-        buffer = item(self.model, "Buffers", table.Buffer())
-        refuse_newer_fields(buffer, owner)
-        raw = vector(buffer, "Data")
-        if buffer.Offset() > 1:
-            raw = np.frombuffer(self.data, np.uint8, buffer.Size(), buffer.Offset())
+        buffer = self.model.item("Buffers", table["Buffer"])
+        buffer.refuse_newer_fields(owner)
+        raw = buffer.vector("Data")
+        if buffer["Offset"] > 1:
+            raw = np.frombuffer(self.data, np.uint8)[buffer["Offset"] :][: buffer["Size"]]
         count = math.prod(shape)
         if count == 0:
             return np.zeros(shape, dtype)
-        if raw.size == 0:
+        if raw.size == 0 and buffer["Offset"] <= 1:
             return None
+        if raw.size < count * dtype.itemsize:
+            raise damaged()
         return np.frombuffer(raw, dtype, count).reshape(shape)
 
 
-def _dtype(table: Any, owner: str) -> np.dtype[Any]:
-    kind = _TYPES.get(table.Type(), str(table.Type())).lower()
-    is_sparse = table.Sparsity() is not None
+def _dtype(table: Table, owner: str) -> np.dtype[Any]:
+    kind = _TYPES.get(table["Type"], str(table["Type"])).lower()
+    is_sparse = table["Sparsity"] is not None
     if is_sparse or not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+", kind):
         raise InputError(
             f"{owner} is {'sparse' if is_sparse else f'of type {kind}'}, which LiteNPU cannot hold; "
@@ -177,19 +165,19 @@ def _dtype(table: Any, owner: str) -> np.dtype[Any]:
     return np.dtype(kind)
 
 
-def _quantisation(table: Any, shape: tuple[int, ...], owner: str) -> Quantisation | None:
-    parameters = table.Quantization()
+def _quantisation(table: Table, shape: tuple[int, ...], owner: str) -> Quantisation | None:
+    parameters = table["Quantization"]
     if parameters is None:
         return None
-    refuse_newer_fields(parameters, owner)
-    if details := parameters.DetailsType():
+    parameters.refuse_newer_fields(owner)
+    if details := parameters["DetailsType"]:
         raise unknown(owner, _DETAILS.get(details, f"quantisation details of type {details}"))
-    if not parameters.ScaleLength():
+    if not parameters["ScaleLength"]:
         return None
-    scales, zero_points = vector(parameters, "Scale"), vector(parameters, "ZeroPoint")
+    scales, zero_points = parameters.vector("Scale"), parameters.vector("ZeroPoint")
     # Old converters gave a bias the axis of its weights.
-    axis = parameters.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
-    if scales.size > 1 and (axis < 0 or scales.size != shape[axis]):
-        raise ValueError("the scales do not match their axis")
+    axis = parameters["QuantizedDimension"] if scales.size > 1 and len(shape) > 1 else 0
+    if zero_points.size not in (0, 1, scales.size):
+        raise damaged()
     zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape)
     return Quantisation(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)

@@ -1,12 +1,14 @@
 """Checked access to the file's tables. The generated accessors check nothing, and skip what is newer."""
 
 import struct
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import tflite
 from numpy.typing import NDArray
 
 from litenpu.errors import InputError
@@ -23,35 +25,70 @@ def names_of(enumeration: type) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
 
 
-def item(table: Any, field: str, index: int) -> Any:
-    if not 0 <= index < getattr(table, f"{field}Length")():
-        raise IndexError(f"{field}[{index}]")
-    return getattr(table, field)(index)
+def damaged() -> InputError:
+    return InputError("The TFLite model is damaged or cut short; copy or convert it again.")
 
 
-def vector(table: Any, field: str) -> NDArray[Any]:
-    present = getattr(table, f"{field}Length")()
-    return np.asarray(getattr(table, f"{field}AsNumpy")() if present else [])
+class Table:
+    """One of the package's generated objects. Each read that leaves the file, or a list, is refused."""
+
+    def __init__(self, generated: Any) -> None:
+        self.generated = generated
+
+    @classmethod
+    def at(cls, kind: str, data: bytes, position: int) -> "Table":
+        generated = getattr(tflite, kind)()
+        _read(generated.Init, data, position)
+        return cls(generated)
+
+    def __getitem__(self, field: str) -> Any:
+        """A number, bytes, a `Table` or None."""
+        value = _read(getattr(self.generated, field))
+        return Table(value) if hasattr(value, "Init") else value
+
+    def item(self, field: str, index: int) -> "Table":
+        if not 0 <= index < self[f"{field}Length"]:
+            raise damaged()
+        return Table(_read(getattr(self.generated, field), index))
+
+    def items(self, field: str) -> list["Table"]:
+        return [self.item(field, index) for index in range(self[f"{field}Length"])]
+
+    def vector(self, field: str) -> NDArray[Any]:
+        return np.asarray(self[f"{field}AsNumpy"] if self[f"{field}Length"] else [])
+
+    def indices(self, field: str) -> list[int]:
+        if self[f"{field}Length"] > _MAX_LIST:
+            raise damaged()
+        return list(self.vector(field).tolist())
+
+    def stored_fields(self) -> dict[int, int]:
+        """The position in the file of each field that is not left at its default, by its number."""
+        data, start = self.generated._tab.Bytes, self.generated._tab.Pos
+        layout = start - unpack("i", data, start)[0]
+        offsets = unpack(f"{unpack('H', data, layout)[0] // 2 - 2}H", data, layout + 4)
+        return {number: start + offset for number, offset in enumerate(offsets) if offset}
+
+    def refuse_newer_fields(self, owner: str) -> None:
+        kind = type(self.generated).__name__
+        for number in self.stored_fields():
+            if number >= _field_count(kind):
+                raise unknown(owner, _NEWER_FIELDS.get((kind, number), f"field {number} of a newer {kind}"))
 
 
-def indices(table: Any, field: str) -> list[int]:
-    values = vector(table, field)
-    if values.size > _MAX_LIST:
-        raise ValueError(f"{field} is too long")
-    return list(values.tolist())
+def _read(accessor: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return accessor(*arguments)
+    except (struct.error, TypeError, ValueError) as error:  # How flatbuffers meets an impossible offset.
+        raise damaged() from error
+
+
+def unpack(layout: str, data: bytes, position: int) -> tuple[int, ...]:
+    return tuple(_read(struct.unpack_from, f"<{layout}", data, position))
 
 
 def text(raw: bytes | None) -> str:
     return (raw or b"")[:_MAX_NAME].decode(errors="replace")
-
-
-def stored_fields(table: Any) -> dict[int, int]:
-    """The position in the file of each field that is not left at its default, by its number in the schema."""
-    data, start = table._tab.Bytes, table._tab.Pos
-    layout = start - struct.unpack_from("<i", data, start)[0]
-    count = struct.unpack_from("<H", data, layout)[0] // 2 - 2
-    offsets = struct.unpack_from(f"<{count}H", data, layout + 4)
-    return {number: start + offset for number, offset in enumerate(offsets) if offset}
 
 
 def unknown(owner: str, feature: str) -> InputError:
@@ -59,13 +96,6 @@ def unknown(owner: str, feature: str) -> InputError:
         f"{owner} has {feature}, which LiteNPU does not understand; "
         "convert the model again with the converter's default full-integer quantisation."
     )
-
-
-def refuse_newer_fields(table: Any, owner: str) -> None:
-    kind = type(table).__name__
-    for number in stored_fields(table):
-        if number >= _field_count(kind):
-            raise unknown(owner, _NEWER_FIELDS.get((kind, number), f"field {number} of a newer {kind}"))
 
 
 @cache

@@ -1,12 +1,21 @@
 """QUANTIZE and DEQUANTIZE: between integer types in the core, and to and from floats on the host."""
 
+from typing import Any
+
 import numpy as np
 
-from litenpu.compiler.lowering.admission import QUANTISED, is_quantised
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.registry import lowers
-from litenpu.compiler.lowering.scales import INT8_VALUES, amplify, output_scale, saturate
-from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.compiler.lowering.scales import (
+    INT8_VALUES,
+    QUANTISED,
+    amplify,
+    is_quantised,
+    output_scale,
+    saturate,
+)
+from litenpu.compiler.operators.ranges import Array
+from litenpu.compiler.operators.record import Record, Shape
+from litenpu.compiler.rules import Rule, expect
 from litenpu.graph import Operator
 
 AT_THE_EDGE = Rule(
@@ -25,17 +34,23 @@ KNOWN_TYPES = Rule(
 )
 
 
-@lowers(
-    "QUANTIZE",
-    types=("int8", "int16", "uint8", "float32"),
-    rules=(KNOWN_TYPES, AT_THE_EDGE),
-    converts=True,
-    note="From float32, it runs on the host.",
-)
+def _round(operator: Operator, values: Array) -> Any:
+    """A QUANTIZE to floats is a QDQ model's. The rounding of one to integers is left to the caller."""
+    output = operator.output
+    if output.dtype.kind != "f" or output.quantisation is None:
+        return values
+    scale, zero_point = np.float32(output.scale), output.zero_point
+    return np.rint(values / scale).clip(-128 - zero_point, 127 - zero_point) * scale
+
+
+def _quantised_shape(operator: Operator) -> Shape:
+    QUANTISED.require(operator.output.quantisation is None or is_quantised(operator.output))
+    return operator.input(0).shape
+
+
 def quantize(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     QUANTISED.require(is_quantised(output))
-    WELL_FORMED.require(source.shape == output.shape)
     gain = source.scale / output.scale
     if source.dtype == np.float32:
         AT_THE_EDGE.require(source in builder.graph.inputs and builder.readers[source] == 1)
@@ -48,9 +63,30 @@ def quantize(operator: Operator, builder: Builder) -> None:
         builder.apply(output_scale(output, gain, -source.zero_point), source, output)
 
 
-@lowers("DEQUANTIZE", types=("int8", "int16", "uint8"), rules=(AT_THE_EDGE,), converts=True, place="host")
 def dequantize(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
-    WELL_FORMED.require(output.dtype == np.float32 and source.shape == output.shape)
+    expect(output.dtype == np.float32, f"its output is {output.dtype}")
     AT_THE_EDGE.require(builder.readers[output] == builder.graph.outputs.count(output))
     builder.inner[output] = source
+
+
+RECORDS = {
+    "QUANTIZE": Record(
+        shape=_quantised_shape,
+        converts=True,
+        compute=_round,
+        needs=lambda _, result, values: result,
+        types=("int8", "int16", "uint8", "float32"),
+        rules=(KNOWN_TYPES, AT_THE_EDGE),
+        lower=quantize,
+        note="From float32, it runs on the host.",
+    ),
+    "DEQUANTIZE": Record(
+        converts=True,
+        compute=lambda _, values: values,
+        types=("int8", "int16", "uint8"),
+        rules=(AT_THE_EDGE,),
+        lower=dequantize,
+        place="host",
+    ),
+}

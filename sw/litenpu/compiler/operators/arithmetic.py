@@ -1,14 +1,13 @@
-"""ADD, SUB and MUL, with any broadcasting."""
+"""Operators of two maps, with any broadcasting: sums, products, limits and PRELU."""
 
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
 from litenpu.compiler.layers import Scale, View
-from litenpu.compiler.lowering.broadcast import BROADCASTS, operand_views
+from litenpu.compiler.lowering.broadcast import operand_views
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.linear_fit import fit_sum
-from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import (
     FUSED_ACTIVATION,
     INT8_VALUES,
@@ -18,14 +17,80 @@ from litenpu.compiler.lowering.scales import (
     make_scale,
     output_scale,
     table_scale,
+    unit_scale,
 )
+from litenpu.compiler.operators.linear_fit import fit_sum
+from litenpu.compiler.operators.ranges import (
+    UNBOUNDED,
+    Array,
+    Compute,
+    Range,
+    Ranges,
+    before_affine,
+    compounding,
+    monotonic,
+    variables,
+)
+from litenpu.compiler.operators.record import (
+    FUSED,
+    INT8,
+    MAP,
+    Option,
+    Record,
+    Shape,
+    Values,
+    of_shapes,
+    plain,
+)
+from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers, scale_twice, split_multiplier
 from litenpu.graph import Operator, Tensor
 
-_NOTE = "Either operand may be a constant, and is broadcast as needed."
 _HEADROOM = {1: 20, 2: 15}
 """Bits that TFLite shifts the operands of a sum left by, for each element size."""
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    expect(all(len(sizes) <= 1 for sizes in axes), f"{' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(min(sizes, default=1) for sizes in reversed(axes))
+
+
+BINARY = Record(
+    operands=(MAP, MAP),
+    shape=lambda operator: broadcast_shape(operator.input(0).shape, operator.input(1).shape),
+    compute=None,
+    elementwise=True,
+    bound=monotonic,
+)
+
+
+def _affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
+    """An integer constant counts in steps of its own scale."""
+    is_first = operator.input(0).data is not None
+    source, constant = operator.input(int(is_first)), operator.input(int(not is_first))
+    if constant.data is None or source.data is not None:
+        return None
+    values = constant.data if constant.dtype.kind == "f" else constant.data - float(constant.zero_point)
+    one = np.ones_like(values)
+    if operator.kind == "MUL":
+        return source, values, np.zeros_like(values)
+    if operator.kind == "ADD":
+        return source, one, values
+    return (source, -one, values) if is_first else (source, one, -values)
+
+
+def _needs(operator: Operator, result: Range, values: Range) -> Range:
+    affine = _affine(operator)
+    return values & (before_affine(result, *affine[1:]) if affine else UNBOUNDED)
+
+
+def _sum_bound(operator: Operator, values: Ranges, compute: Compute) -> Range:
+    """A large offset leaves the values a small part of a range that has to include 0."""
+    bound = monotonic(operator, values, compute)
+    shifts = any(bound.span > 2 * values[tensor].span for tensor in variables(operator))
+    return replace(bound, wide=bound.wide or shifts)
 
 
 @dataclass(frozen=True)
@@ -41,7 +106,6 @@ class _Term:
         return scale_twice(values - self.tensor.zero_point << self.headroom, *split_multiplier(self.gain))
 
 
-@lowers("ADD", "SUB", rules=(FUSED_ACTIVATION, BROADCASTS), maps=slice(2), note=_NOTE)
 def add(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
     headroom, unit = _HEADROOM[output.dtype.itemsize], 2 * max(left.scale, right.scale)
@@ -132,7 +196,6 @@ def _add_with_residue(
     builder.combine(parts, replace(scale, bias=scale.bias + bias), builder.view(output))
 
 
-@lowers("MUL", rules=(FUSED_ACTIVATION, BROADCASTS), maps=slice(2), note=_NOTE)
 def multiply(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
     gain = left.scale * right.scale / output.scale
@@ -145,3 +208,87 @@ def multiply(operator: Operator, builder: Builder) -> None:
     first, second = operand_views(operator, builder)
     terms = [(first, -right.zero_point), (second, -left.zero_point)]
     builder.combine(terms, scale, builder.view(output), product=True)
+
+
+def _has_one_bound(operator: Operator) -> bool:
+    operands = operator.input(0), operator.input(1)
+    alike = {(tensor.scale, tensor.zero_point) for tensor in (*operands, operator.output)}
+    return len(alike) == 1 and any(tensor.data is not None and tensor.size == 1 for tensor in operands)
+
+
+ONE_BOUND = Rule(
+    "one operand must be a single constant, and both must be quantised like the output",
+    "write max(a, b) as a + relu(b - a)",
+    _has_one_bound,
+)
+
+
+def clip(operator: Operator, builder: Builder) -> None:
+    bound, source = sorted(
+        (operator.input(0), operator.input(1)), key=lambda tensor: (tensor.size, tensor.data is None)
+    )
+    low, high = limits(source.dtype.itemsize)
+    bounds = (bound.values.item(), high) if operator.kind == "MAXIMUM" else (low, bound.values.item())
+    if source.dtype == np.int8:
+        builder.look_up(INT8_VALUES.clip(*bounds), source, operator.output)
+    else:
+        builder.apply(unit_scale(bounds), source, operator.output)
+
+
+SMALL_SLOPES = Rule(
+    "its slopes must not outnumber its inputs",
+    "give it one slope for each channel",
+    lambda operator: operator.input(0).shape == operator.output.shape,
+)
+
+
+def prelu(operator: Operator, builder: Builder) -> None:
+    """The two sides are scaled apart. Each is the output's zero point where the other applies."""
+    source, slopes, output = operator.input(0), operator.input(1), operator.output
+    values, factors = operand_views(operator, builder)
+    zero = source.zero_point
+
+    rising = output_scale(output, source.scale / output.scale, -zero)
+    above = builder.combine([(values, 1)], replace(rising, low=output.zero_point))
+
+    negative = builder.combine([(values, 1)], unit_scale((limits(1)[0], zero)))
+    falling = output_scale(output, source.scale * slopes.scale / output.scale, zero * slopes.zero_point)
+    below = builder.combine([(negative, -slopes.zero_point), (factors, -zero)], falling, product=True)
+
+    builder.combine([(above, 1), (below, 1)], unit_scale(limits(1), -output.zero_point), builder.view(output))
+
+
+_ARITHMETIC = replace(
+    BINARY,
+    options=FUSED,
+    folds=of_shapes,
+    affine=_affine,
+    needs=_needs,
+    rules=(FUSED_ACTIVATION,),
+    note="Either operand may be a constant, and is broadcast as needed.",
+)
+_SUM = replace(
+    _ARITHMETIC, options={**FUSED, "pot_scale_int16": Option(bool, True)}, bound=_sum_bound, lower=add
+)
+_LIMIT = replace(BINARY, values=Values.JOINED, rules=(ONE_BOUND,), lower=clip)
+RECORDS = {
+    "ADD": replace(_SUM, compute=plain(np.add)),
+    "SUB": replace(_SUM, compute=plain(np.subtract)),
+    "MUL": replace(
+        _ARITHMETIC,
+        compute=plain(np.multiply),
+        bound=lambda op, *rest: (monotonic if _affine(op) else compounding)(op, *rest),
+        finest=lambda op, steps: op.input(0).scale * op.input(1).scale * steps**2 / 2**29,
+        lower=multiply,
+    ),
+    "MAXIMUM": replace(_LIMIT, compute=plain(np.maximum)),
+    "MINIMUM": replace(_LIMIT, compute=plain(np.minimum)),
+    "PRELU": replace(
+        BINARY,
+        compute=lambda _, x, slopes: np.where(x < 0, x * slopes, x),
+        types=INT8,
+        rules=(SMALL_SLOPES,),
+        lower=prelu,
+        note="Four passes.",
+    ),
+}

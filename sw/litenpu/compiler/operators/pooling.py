@@ -1,14 +1,18 @@
 """Pools over a sliding window, and reductions over whole axes."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, product
+from typing import Any
 
-from litenpu.compiler.geometry import axis_of
+import numpy as np
+
 from litenpu.compiler.layers import Pooling, Scale, View, Window
 from litenpu.compiler.lowering.arrays import crop
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.registry import lowers
 from litenpu.compiler.lowering.scales import (
     FUSED_ACTIVATION,
     activation_of,
@@ -18,9 +22,30 @@ from litenpu.compiler.lowering.scales import (
     make_scale,
     unit_scale,
 )
-from litenpu.compiler.lowering.windows import WINDOW_RULES, window_of
-from litenpu.compiler.passes.structure import keeps_numbers
-from litenpu.compiler.rules import WELL_FORMED, Rule
+from litenpu.compiler.operators import windows
+from litenpu.compiler.operators.ranges import (
+    Array,
+    compounding,
+    mixing,
+    monotonic,
+)
+from litenpu.compiler.operators.record import (
+    FLAG,
+    IMAGE,
+    INDICES,
+    MAP,
+    PICKS,
+    POSITIVE,
+    Record,
+    Shape,
+    Values,
+    keeps_numbers,
+    numbers,
+    of_shapes,
+    or_stored,
+)
+from litenpu.compiler.operators.windows import WINDOW_RULES, taps, window_of, window_shape
+from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.commands import Pool, Rounding
 from litenpu.graph import Operator
 
@@ -61,18 +86,15 @@ def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scal
 
 
 def _maps(operator: Operator, builder: Builder) -> list[tuple[View, View]]:
-    WELL_FORMED.require(operator.input(0).shape[3] == operator.output.shape[3])
     return list(
         zip(builder.array(operator.input(0)).maps(), builder.array(operator.output).maps(), strict=True)
     )
 
 
-@lowers("MAX_POOL_2D", rules=_POOL_RULES)
-@lowers(
-    "MIN_POOL_2D",
-    rules=_POOL_RULES,
-    note="Not a TFLite operator: a max pool behind a negation (NEG, `x * -c` or `c - x`) becomes this.",
-)
+def _extreme_of(pick: Callable[..., Any], neutral: float, operator: Operator, maps: Array) -> Any:
+    return functools.reduce(pick, (tap for _, _, tap in taps(operator, maps, neutral)))
+
+
 def extreme_pool(operator: Operator, builder: Builder) -> None:
     lowest, highest = limits(operator.output.dtype.itemsize)
     mode, neutral = (Pool.MAX, lowest) if operator.kind == "MAX_POOL_2D" else (Pool.MIN, highest)
@@ -82,7 +104,11 @@ def extreme_pool(operator: Operator, builder: Builder) -> None:
         builder.emit(Pooling(builder.name, image, result, scale, window, mode))
 
 
-@lowers("AVERAGE_POOL_2D", rules=(*_POOL_RULES, EXACT_DIVISION))
+def _average(operator: Operator, maps: Array) -> Any:
+    sums, counts = (sum(tap for _, _, tap in taps(operator, each, 0)) for each in (maps, np.ones_like(maps)))
+    return sums / counts
+
+
 def average_pool(operator: Operator, builder: Builder) -> None:
     whole = window_of(operator, 0)
     bounds = activation_range(activation_of(operator), operator.output)
@@ -109,7 +135,7 @@ def _regions(image: View, result: View, window: Window) -> list[tuple[View, View
         for _, run in groupby(range(count), lambda output: -1 if len(reach(output)) == kernel else output):
             outputs = list(run)
             first, last = reach(outputs[0]), reach(outputs[-1])
-            WELL_FORMED.require(first)
+            expect(first, "a window lies wholly in the padding")
             stop = size if len(outputs) == count and len(first) == kernel else last.stop
             parts.append((range(first.start, stop), range(outputs[0], outputs[-1] + 1), len(first)))
         return parts
@@ -124,10 +150,31 @@ def _regions(image: View, result: View, window: Window) -> list[tuple[View, View
     ]
 
 
+def _axes(operator: Operator) -> set[int]:
+    return {axis_of(axis, len(operator.input(0).shape)) for axis in numbers(operator, 1)}
+
+
+def _reduced_shape(operator: Operator) -> Shape:
+    axes, sizes = _axes(operator), enumerate(operator.input(0).shape)
+    keeps = operator.options["keep_dims"]
+    return or_stored(
+        operator, [1 if axis in axes else size for axis, size in sizes if keeps or axis not in axes]
+    )
+
+
+def _reduces(function: Callable[..., Any], **fields: Any) -> Record:
+    return Record(
+        operands=(MAP, INDICES),
+        options={"keep_dims": FLAG},
+        shape=_reduced_shape,
+        compute=lambda op, values, _: function(values, tuple(_axes(op))),
+        **fields,
+    )
+
+
 def _reduction(operator: Operator, builder: Builder) -> tuple[View, View, Window]:
     """The input as a map whose window covers the reduced axes."""
-    source = operator.input(0)
-    named = {axis_of(axis, len(source.shape)) for axis in operator.input(1).values.ravel().tolist()}
+    source, named = operator.input(0), _axes(operator)
     axes = sorted(axis for axis in named if source.shape[axis] > 1)
     start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
     ADJACENT_AXES.require(all(axis in named or source.shape[axis] == 1 for axis in range(start, stop)))
@@ -143,7 +190,6 @@ def _reduction(operator: Operator, builder: Builder) -> tuple[View, View, Window
     return image, result, Window(kernel)
 
 
-@lowers("MEAN", "SUM", rules=(ADJACENT_AXES,))
 def mean_or_sum(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     image, result, window = _reduction(operator, builder)
@@ -157,13 +203,54 @@ def mean_or_sum(operator: Operator, builder: Builder) -> None:
     builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
 
 
-@lowers(
-    "REDUCE_MAX",
-    "REDUCE_MIN",
-    rules=(ADJACENT_AXES, SAME_SCALE),
-    departure="TFLite Micro refuses int16; the result is LiteRT's.",
-)
 def extreme(operator: Operator, builder: Builder) -> None:
     image, result, window = _reduction(operator, builder)
     mode = Pool.MAX if operator.kind == "REDUCE_MAX" else Pool.MIN
     builder.emit(Pooling(builder.name, image, result, unit_scale(limits(image.itemsize)), window, mode))
+
+
+_POOL = replace(
+    PICKS,
+    operands=(IMAGE,),
+    options={**windows.SLIDING, "filter_height": POSITIVE, "filter_width": POSITIVE},
+    shape=lambda operator: window_shape(operator, operator.input(0).shape[3]),
+    rules=_POOL_RULES,
+    lower=extreme_pool,
+)
+_EXTREME = {
+    "values": Values.SOME,
+    "bound": monotonic,
+    "rules": (ADJACENT_AXES, SAME_SCALE),
+    "lower": extreme,
+    "departure": "TFLite Micro refuses int16; the result is LiteRT's.",
+}
+RECORDS = {
+    "MAX_POOL_2D": replace(_POOL, compute=partial(_extreme_of, np.maximum, -np.inf)),
+    "MIN_POOL_2D": replace(
+        _POOL,
+        compute=partial(_extreme_of, np.minimum, np.inf),
+        note="Not a TFLite operator: a max pool behind a negation (NEG, `x * -c` or `c - x`) becomes this.",
+    ),
+    "AVERAGE_POOL_2D": replace(
+        _POOL,
+        compute=_average,
+        values=Values.AVERAGED,
+        bound=mixing,
+        fits_int16=lambda operator: (
+            (count := math.prod(windows.kernel(operator))) <= MAX_DIVISOR[2][count % 2]
+        ),
+        rules=(*_POOL_RULES, EXACT_DIVISION),
+        lower=average_pool,
+    ),
+    "MEAN": _reduces(np.mean, bound=mixing, rules=(ADJACENT_AXES,), lower=mean_or_sum),
+    "SUM": _reduces(
+        np.sum,
+        bound=compounding,
+        finest=lambda op, steps: op.input(0).scale * (op.input(0).size / op.output.size) * steps / 2**26,
+        rules=(ADJACENT_AXES,),
+        lower=mean_or_sum,
+    ),
+    "REDUCE_MAX": _reduces(np.max, **_EXTREME),
+    "REDUCE_MIN": _reduces(np.min, **_EXTREME),
+    "REDUCE_PROD": _reduces(np.prod, folds=of_shapes),
+}

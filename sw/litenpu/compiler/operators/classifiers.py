@@ -1,21 +1,42 @@
 """What ends a classifier, and runs on the CPU: the parameters and tables of the firmware's kernels."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.geometry import axis_of
 from litenpu.compiler.layers import CpuKernel
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.registry import lowers
-from litenpu.compiler.lowering.scales import MODERATE_GAIN
-from litenpu.compiler.rules import WELL_FORMED, Rule
-from litenpu.formats.fixed_point import ONE, Integers, exponential, round_away, scale_twice, split_multiplier
+from litenpu.compiler.lowering.scales import (
+    MODERATE_GAIN,
+)
+from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, variables
+from litenpu.compiler.operators.record import (
+    INDICES,
+    ROWS,
+    Option,
+    Record,
+    Shape,
+    Values,
+    one_axis,
+    or_stored,
+    plain,
+    with_axis,
+)
+from litenpu.compiler.rules import Rule, expect
+from litenpu.formats.fixed_point import (
+    ONE,
+    Integers,
+    exponential,
+    round_away,
+    scale_twice,
+    split_multiplier,
+)
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import CURVE_POINTS, KERNEL, LEVEL_BITS, LOGARITHM
-from litenpu.graph import Operator
+from litenpu.graph import Operator, Quantisation
 
 _PROBABILITIES = {
     ("int8", "int8"): (256, -128),
@@ -24,6 +45,8 @@ _PROBABILITIES = {
 }
 _MAX_INT16_DEPTH = 65536
 _MAX_LOG_DEPTH = 4095
+_MOST_WIDE_CLASSES = 512
+"""The 16-bit softmax gives every class at least 1/32768, and with more classes that adds up."""
 Floats = NDArray[np.float32]
 
 
@@ -41,7 +64,7 @@ PROBABILITIES = Rule(
 POSITIVE_BETA = Rule(
     "its `beta` must be above 0",
     "convert the model again, which makes it 1",
-    lambda operator: operator.options.get("beta", 1.0) > 0,
+    lambda operator: operator.options["beta"] > 0,
 )
 FEW_CLASSES = Rule(
     f"with int16 it must have at most {_MAX_INT16_DEPTH:,} classes",
@@ -60,12 +83,26 @@ WIDE_OUTPUT = Rule(
 )
 
 
-def _reduces_last_axis(operator: Operator) -> bool:
-    shape = operator.input(0).shape
-    return set(shape[axis_of(operator.input(1).values.item(), len(shape)) + 1 :]) <= {1}
+LAST_AXIS = Rule(
+    "it must reduce the last axis",
+    "transpose its input first",
+    lambda operator: set(operator.input(0).shape[_axis(operator) + 1 :]) <= {1},
+)
 
 
-LAST_AXIS = Rule("it must reduce the last axis", "transpose its input first", _reduces_last_axis)
+def _log_softmax(logits: Array) -> Any:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _log_bound(operator: Operator, values: Ranges, _: Compute) -> Range:
+    span = sum(values[tensor].span for tensor in variables(operator))
+    return Range(-span - math.log(operator.output.shape[-1]), 0, wide=True)
+
+
+def _gain(operator: Operator) -> float:
+    """One step of the input, in the exponent."""
+    return float(operator.input(0).scale * operator.options.get("beta", 1.0))
 
 
 def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = b"", **fields: int) -> None:
@@ -76,23 +113,6 @@ def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = 
     )
 
 
-@lowers(
-    "SOFTMAX",
-    rules=(PROBABILITIES, POSITIVE_BETA, FEW_CLASSES),
-    converts=True,
-    place="cpu",
-    departure="TFLite Micro aborts if no int8 class gets more than 1/512; all then round to 0.",
-)
-def softmax(operator: Operator, builder: Builder) -> None:
-    _emit_softmax(operator, builder, StepKind.SOFTMAX)
-
-
-@lowers(
-    "LOG_SOFTMAX",
-    rules=(SHORT_ROWS, WIDE_OUTPUT),
-    place="cpu",
-    departure="TFLite Micro has it for int8 with the converter's output scale alone; here any scale works.",
-)
 def log_softmax(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     steps = 1 << 8 * output.dtype.itemsize
@@ -115,8 +135,7 @@ def log_softmax(operator: Operator, builder: Builder) -> None:
 
 def _emit_softmax(operator: Operator, builder: Builder, kind: StepKind, terms: bytes = b"") -> None:
     source = operator.input(0)
-    gain, depth = source.scale * operator.options.get("beta", 1.0), source.shape[-1]
-    WELL_FORMED.require(source.shape == operator.output.shape and 0 < gain < np.inf)
+    gain, depth = _gain(operator), source.shape[-1]
     if source.dtype == np.int8:
         powers = _powers(gain)
         _emit(operator, builder, kind, terms + powers.tobytes(), depth=depth, entries=len(powers))
@@ -160,15 +179,54 @@ def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point
     return bytes(curve.clip(-32768, 32767).astype("<i2").tobytes())
 
 
-@lowers(
-    "ARG_MAX",
-    rules=(LAST_AXIS,),
-    converts=True,
-    place="cpu",
-    departure="TFLite Micro refuses int16 inputs and int64 outputs; the first largest value still wins.",
-)
+def _axis(operator: Operator) -> int:
+    return one_axis(operator, 1, operator.input(0))
+
+
+def _arg_max_shape(operator: Operator) -> Shape:
+    expect(operator.output.dtype in (np.int32, np.int64), f"its output is {operator.output.dtype}")
+    return or_stored(operator, with_axis(operator.input(0).shape, _axis(operator)))
+
+
 def arg_max(operator: Operator, builder: Builder) -> None:
-    source, output = operator.input(0), operator.output
-    depth = source.shape[operator.input(1).values.item()]
-    WELL_FORMED.require(output.dtype in (np.int32, np.int64) and output.size * depth == source.size)
-    _emit(operator, builder, StepKind.ARG_MAX, depth=depth)
+    _emit(operator, builder, StepKind.ARG_MAX, depth=operator.input(0).shape[_axis(operator)])
+
+
+RECORDS = {
+    "SOFTMAX": Record(
+        operands=(ROWS,),
+        options={"beta": Option(float, 1.0)},
+        converts=True,
+        compute=lambda op, x: np.exp(_log_softmax(x * op.options["beta"])),
+        values=Values.PRESCRIBED,
+        bound=lambda op, *_: Range(0, 1, wide=op.output.shape[-1] <= _MOST_WIDE_CLASSES),
+        fixed={8: Quantisation((1 / 256,), (-128,)), 16: Quantisation((1 / 32768,), (0,))},
+        resolves=lambda operator: _gain(operator) <= 1,
+        rules=(PROBABILITIES, POSITIVE_BETA, FEW_CLASSES),
+        lower=lambda operator, builder: _emit_softmax(operator, builder, StepKind.SOFTMAX),
+        place="cpu",
+        departure="TFLite Micro aborts if no int8 class gets more than 1/512; all then round to 0.",
+    ),
+    "LOG_SOFTMAX": Record(
+        operands=(ROWS,),
+        compute=plain(_log_softmax),
+        bound=_log_bound,
+        finest=lambda op, steps: max(math.log(op.output.shape[-1] + 1), op.input(0).scale * 256) / steps,
+        resolves=lambda operator: _gain(operator) <= 1,
+        rules=(SHORT_ROWS, WIDE_OUTPUT),
+        lower=log_softmax,
+        place="cpu",
+        departure="TFLite Micro has it for int8 with the converter's output scale alone; here any works.",
+    ),
+    "ARG_MAX": Record(
+        operands=(ROWS, INDICES),
+        options={"output_type": Option(str | None)},
+        shape=_arg_max_shape,
+        converts=True,
+        compute=lambda op, x, _: x.argmax(_axis(op)),
+        rules=(LAST_AXIS,),
+        lower=arg_max,
+        place="cpu",
+        departure="TFLite Micro refuses int16 inputs and int64 outputs; the first largest value still wins.",
+    ),
+}

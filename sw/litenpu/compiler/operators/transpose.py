@@ -2,38 +2,64 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from litenpu.compiler.geometry import axis_of
 from litenpu.compiler.layers import Window
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import MAX_SELECTION, gather, select
-from litenpu.compiler.lowering.registry import lowers
-from litenpu.compiler.rules import WELL_FORMED
+from litenpu.compiler.operators.record import (
+    IMAGE,
+    LIST,
+    MAP,
+    PAIRS,
+    POSITIVE,
+    REARRANGES,
+    ROWS,
+    Record,
+    Shape,
+    numbers,
+    of_constants,
+)
+from litenpu.compiler.rules import axis_of, expect
 from litenpu.graph import Operator, Tensor
 
 _RUN = 16
 """Neighbouring results that a step should give, so that whole words are written."""
 
 
-@lowers("TRANSPOSE", note="Any order; between NCHW and NHWC is the fast one.")
-def transpose(operator: Operator, builder: Builder) -> None:
-    source = operator.input(0)
-    order = [axis_of(axis, len(source.shape)) for axis in operator.input(1).values.tolist()]
-    WELL_FORMED.require(builder.array(source).transpose(order).shape == operator.output.shape)
-    _permute(operator, builder, source.shape, order)
+def _order(operator: Operator) -> list[int]:
+    rank = len(operator.input(0).shape)
+    order = [axis_of(axis, rank) for axis in numbers(operator, 1)]
+    expect(sorted(order) == list(range(rank)), f"{order} is no order of {rank} axes")
+    return order
 
 
-@lowers("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
-def shuffle_blocks(operator: Operator, builder: Builder) -> None:
-    block, deep, wide = operator.options["block_size"], operator.input(0).shape, operator.output.shape
+def _blocks_shape(operator: Operator) -> Shape:
+    (batch, height, width, channels), block = operator.input(0).shape, operator.options["block_size"]
     if operator.kind == "SPACE_TO_DEPTH":
-        deep, wide = wide, deep
-    batch, height, width, channels = deep
-    WELL_FORMED.require(wide == (batch, height * block, width * block, channels / block**2))
-    middle = (block, width) if operator.kind == "SPACE_TO_DEPTH" else (width, block)
-    _permute(operator, builder, (batch, height, *middle, block * wide[3]), (0, 1, 3, 2, 4))
+        expect(height % block == width % block == 0, f"its map does not come apart into blocks of {block}")
+        return batch, height // block, width // block, channels * block**2
+    expect(channels % block**2 == 0, f"its channels do not make up blocks of {block}")
+    return batch, height * block, width * block, channels // block**2
+
+
+def _blocks(operator: Operator) -> Shape:
+    """The input's shape in five axes, of which a shuffle of blocks swaps the third and the fourth."""
+    block, is_deep = operator.options["block_size"], operator.kind == "DEPTH_TO_SPACE"
+    batch, height, width, channels = (operator.input(0) if is_deep else operator.output).shape
+    return batch, height, *((width, block) if is_deep else (block, width)), channels // block
+
+
+def _phases_shape(operator: Operator) -> Shape:
+    (batch, *rest), block, edges = operator.input(0).shape, numbers(operator, 1), operator.input(2).values
+    fits = 0 < len(block) < len(rest) and min(block) > 0 and edges.shape == (len(block), 2)
+    expect(fits, f"blocks of {block} do not fit its operands")
+    axes, depth = zip(rest, block, map(sum, edges.tolist()), strict=False), rest[len(block) :]
+    if operator.kind == "SPACE_TO_BATCH_ND":
+        return batch * math.prod(block), *((size + edge) // step for size, step, edge in axes), *depth
+    return batch // math.prod(block), *(size * step - edge for size, step, edge in axes), *depth
 
 
 def _permute(operator: Operator, builder: Builder, shape: Sequence[int], order: Sequence[int]) -> None:
@@ -98,3 +124,30 @@ def _turn_strips(builder: Builder, source: Tensor, output: Tensor, rows: int, co
         places = results.take(2, part).blocks(run).transpose((0, 2, 1, 3))
         for image, place in zip(matrices.take(1, part).maps(), places.maps(), strict=True):
             select(builder, image, weights, Window((run, 1), (run, 1)), place)
+
+
+_SHUFFLE = replace(
+    REARRANGES,
+    operands=(IMAGE,),
+    options={"block_size": POSITIVE},
+    shape=_blocks_shape,
+    compute=lambda op, maps: maps.reshape(_blocks(op)).swapaxes(2, 3),
+    lower=lambda op, builder: _permute(op, builder, _blocks(op), (0, 1, 3, 2, 4)),
+)
+_PHASES = Record(operands=(ROWS, LIST, PAIRS), shape=_phases_shape, compute=None)
+"""They have only a form, since the passes turn them into the dilation of the convolution between them."""
+RECORDS = {
+    "TRANSPOSE": replace(
+        REARRANGES,
+        operands=(MAP, LIST),
+        shape=lambda op: tuple(op.input(0).shape[axis] for axis in _order(op)),
+        compute=lambda op, values, _: values.transpose(_order(op)),
+        folds=of_constants,
+        lower=lambda op, builder: _permute(op, builder, op.input(0).shape, _order(op)),
+        note="Any order; between NCHW and NHWC is the fast one.",
+    ),
+    "DEPTH_TO_SPACE": _SHUFFLE,
+    "SPACE_TO_DEPTH": _SHUFFLE,
+    "SPACE_TO_BATCH_ND": _PHASES,
+    "BATCH_TO_SPACE_ND": _PHASES,
+}

@@ -1,0 +1,28 @@
+"""One `Record` for each kind of operator, and one module for each family of them."""
+
+from litenpu.compiler.operators import (
+    activations,
+    arithmetic,
+    classifiers,
+    conversion,
+    convolution,
+    movement,
+    pooling,
+    resampling,
+    shapes,
+    transpose,
+)
+from litenpu.compiler.operators.record import Record
+
+OPERATORS: dict[str, Record] = {
+    **activations.RECORDS,
+    **arithmetic.RECORDS,
+    **classifiers.RECORDS,
+    **conversion.RECORDS,
+    **convolution.RECORDS,
+    **movement.RECORDS,
+    **pooling.RECORDS,
+    **resampling.RECORDS,
+    **shapes.RECORDS,
+    **transpose.RECORDS,
+}

@@ -1,0 +1,190 @@
+"""Functions of one input. With int8 they are tables, which the producer's output stage can apply."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.scales import (
+    ACTIVATIONS,
+    INT8_VALUES,
+    MODERATE_GAIN,
+    activation_range,
+    amplify,
+    fixed_gain,
+    limits,
+    make_scale,
+    output_scale,
+    quantise,
+    saturate,
+    unit_scale,
+)
+from litenpu.compiler.operators import curves
+from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
+from litenpu.compiler.operators.record import INT8, Option, Record, Values, plain
+from litenpu.compiler.rules import Rule
+from litenpu.formats.commands import Rounding
+from litenpu.formats.fixed_point import Integers
+from litenpu.graph import Operator, Quantisation
+
+_FLAT = 1 / 1024
+"""A curve that has come within this share of its range of a limit has reached it."""
+
+
+def curve(function: Callable[[Array], Any], **fields: Any) -> Record:
+    """The record of an int8 operator that rounds `function` of each real value. `fields` override its own."""
+
+    def look_up(operator: Operator, builder: Builder) -> None:
+        source, output = operator.input(0), operator.output
+        with np.errstate(all="ignore"):
+            reals = np.nan_to_num(function((INT8_VALUES - source.zero_point) * source.scale))
+        builder.look_up(quantise(reals, output), source, output)
+
+    return replace(Record(compute=plain(function), elementwise=True, types=INT8, lower=look_up), **fields)
+
+
+def _saturates(before: Callable[[Operator, Range], Range]) -> Callable[[Operator, Range, Range], Range]:
+    """A `needs`. Without a bound on the values, a flat curve would leave a range that is far too wide."""
+    return lambda op, result, values: values & before(op, result) if math.isfinite(values.span) else values
+
+
+def relu(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    gain = source.scale / output.scale
+    MODERATE_GAIN.require(gain < 2**31)
+    if operator.kind != "RELU":
+        gain = float(np.float32(gain))  # LiteRT's precision
+    if source.dtype == np.int16:
+        builder.apply(output_scale(output, gain, 0, operator.kind), source, output)
+        return
+    levels = amplify(INT8_VALUES - source.zero_point, gain) + output.zero_point
+    builder.look_up(levels.clip(*activation_range(operator.kind, output)), source, output)
+
+
+def _clamp(kind: str, departure: str = "") -> Record:
+    return Record(
+        compute=lambda _, x: np.clip(x, *ACTIVATIONS[kind]),
+        elementwise=True,
+        values=Values.CLAMPED,
+        bound=monotonic,
+        lower=relu,
+        departure=departure,
+    )
+
+
+def _before_leak(operator: Operator, result: Range) -> Range:
+    slope = operator.options["alpha"]
+    return Range(min(result.low / slope, result.high / slope) if slope else 0, result.high)
+
+
+def leaky_relu(operator: Operator, builder: Builder) -> None:
+    """TFLite Micro scales by the size of alpha and applies its sign afterwards, which decides the ties."""
+    source, output, alpha = operator.input(0), operator.output, operator.options["alpha"]
+    above, below = source.scale / output.scale, source.scale * abs(alpha) / output.scale
+    sign = -1 if alpha < 0 else 1
+    if source.dtype == np.int8:
+        values = INT8_VALUES - source.zero_point
+        levels = np.where(values >= 0, amplify(values, above), sign * amplify(values, below))
+        builder.look_up(saturate(levels + output.zero_point, output), source, output)
+        return
+    # The clamp keeps each slope to the inputs of its own sign, and leaves 0 for the others.
+    low, high = limits(2)
+    rising, falling = (
+        builder.combine([(builder.view(source), 1)], make_scale(0, *fixed_gain(gain), Rounding.TWICE, bounds))
+        for gain, bounds in ((above, (0, high)), (below, (low, 0)))
+    )
+    builder.combine([(rising, 1), (falling, sign)], unit_scale((low, high)), builder.view(output))
+
+
+def _before_tanh(_: Operator, result: Range) -> Range:
+    return Range.of(np.arctanh(np.clip([result.low, result.high], _FLAT - 1, 1 - _FLAT)))
+
+
+def _before_logistic(_: Operator, result: Range) -> Range:
+    shares = np.minimum([result.high * _FLAT, result.high], 1 - _FLAT)
+    return Range.of(np.log(shares / (1 - shares))) if result.high > 0 else UNBOUNDED
+
+
+def _sigmoid(
+    function: Callable[[Array], Any],
+    exact: Callable[[Integers, float], Integers],
+    fixed: Quantisation,
+    before: Callable[[Operator, Range], Range],
+) -> Record:
+    """TFLite's `exact` form gives the `fixed` quantisation alone."""
+
+    def lower(operator: Operator, builder: Builder) -> None:
+        source, output = operator.input(0), operator.output
+        values = INT8_VALUES - source.zero_point
+        if (output.scale, output.zero_point) == (fixed.scale, fixed.zero_point):
+            levels = saturate(exact(values, source.scale), output)
+        else:
+            levels = quantise(function(values * source.scale), output)
+        builder.look_up(levels, source, output)
+
+    departure = "TFLite Micro heeds only the converter's output scale; others round the real result."
+    return curve(
+        function,
+        bound=monotonic,
+        needs=_saturates(before),
+        fixed={8: fixed},
+        lower=lower,
+        departure=departure,
+    )
+
+
+COARSE_OUTPUT = Rule(
+    "its output's scale must be more than 1/128 of its input's",
+    "calibrate with samples that make this layer respond",
+    lambda operator: operator.output.scale > operator.input(0).scale / 128,
+)
+
+
+def hard_swish(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    levels = curves.hard_swish(INT8_VALUES - source.zero_point, source.scale, output.scale)
+    builder.look_up(saturate(levels + output.zero_point, output), source, output)
+
+
+RECORDS = {
+    "RELU": _clamp("RELU"),
+    "RELU6": _clamp(
+        "RELU6", "TFLite Micro ignores an output scale unlike the input's; the result is LiteRT's."
+    ),
+    "RELU_N1_TO_1": _clamp("RELU_N1_TO_1", "TFLite Micro lacks it; the result is LiteRT's."),
+    "LEAKY_RELU": Record(
+        options={"alpha": Option(float, 0.0)},
+        compute=lambda op, x: np.where(x < 0, x * op.options["alpha"], x),
+        elementwise=True,
+        bound=monotonic,
+        needs=_saturates(_before_leak),
+        lower=leaky_relu,
+        note="int16 takes three passes.",
+    ),
+    "TANH": _sigmoid(np.tanh, curves.tanh, Quantisation((1 / 128,), (0,)), _before_tanh),
+    "LOGISTIC": _sigmoid(
+        lambda x: (1 + np.tanh(x / 2)) / 2,
+        curves.logistic,
+        Quantisation((1 / 256,), (-128,)),
+        _before_logistic,
+    ),
+    "HARD_SWISH": curve(
+        lambda x: x * np.clip(x + 3, 0, 6) / 6,
+        bound=partial(monotonic, turns=[-1.5]),
+        needs=_saturates(lambda _, result: Range(-3, max(3, result.high))),
+        finest=lambda operator, _: operator.input(0).scale / 100,
+        rules=(COARSE_OUTPUT,),
+        lower=hard_swish,
+    ),
+    "NEG": curve(
+        np.negative,
+        bound=monotonic,
+        needs=_saturates(lambda _, result: Range(-result.high, -result.low)),
+        note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.",
+        departure="TFLite Micro has it in float alone; the real result is rounded.",
+    ),
+}

@@ -1,0 +1,152 @@
+"""Operators in which each index of an axis takes its values from some other index."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from litenpu.compiler.lowering.builder import Builder
+from litenpu.compiler.lowering.gather import SHORT_AXES, gather, grown_axes, tile
+from litenpu.compiler.operators.arithmetic import broadcast_shape
+from litenpu.compiler.operators.movement import padded_shape
+from litenpu.compiler.operators.ranges import Array
+from litenpu.compiler.operators.record import (
+    AXIS,
+    FLAG,
+    IMAGE,
+    INDICES,
+    LIST,
+    MAP,
+    PAIRS,
+    PICKS,
+    REARRANGES,
+    ROWS,
+    Option,
+    Shape,
+    numbers,
+    of_shapes,
+    or_stored,
+    plain,
+    with_axis,
+)
+from litenpu.compiler.rules import Rule, axis_of, expect
+from litenpu.formats.fixed_point import Integers, integers, round_away
+from litenpu.graph import Operator
+
+NO_BATCHES = Rule(
+    "its `batch_dims` must be 0",
+    "gather from each part of the batch on its own",
+    lambda operator: not operator.options["batch_dims"],
+)
+
+
+def _resized_shape(operator: Operator) -> Shape:
+    (batch, _, _, channels), size = operator.input(0).shape, numbers(operator, 1)
+    expect(len(size) == 2, f"its new size is {size}")
+    return batch, *size, channels
+
+
+def _nearest(operator: Operator, axis: int) -> Integers:
+    """The source of each index of a resized axis. Single precision decides which way some of them fall."""
+    before, after = operator.input(0).shape[axis], operator.output.shape[axis]
+    corners, centres = operator.options["align_corners"], operator.options["half_pixel_centers"]
+    ends = 1 if corners and after > 1 else 0
+    positions = np.arange(after, dtype=np.float32) + np.float32(0.5 if centres else 0)
+    positions *= np.float32(before - ends) / np.float32(after - ends)
+    return integers(round_away(positions) if corners else positions).clip(0, before - 1)
+
+
+def resize(operator: Operator, builder: Builder) -> None:
+    source, output = builder.array(operator.input(0)), builder.array(operator.output)
+    gather(builder, source, output, (1, 2), partial(_nearest, operator))
+
+
+def _tiled_shape(operator: Operator) -> Shape:
+    shape, repeats = operator.input(0).shape, numbers(operator, 1)
+    expect(len(repeats) == len(shape), f"it has {len(repeats)} repeats for {len(shape)} axes")
+    return tuple(size * count for size, count in zip(shape, repeats, strict=True))
+
+
+def repeat(operator: Operator, builder: Builder) -> None:
+    source, shape = operator.input(0), operator.output.shape
+    own = (1,) * (len(shape) - len(source.shape)) + source.shape
+    tile(builder, builder.array(source, own), builder.array(operator.output))
+
+
+def _mirrored_shape(operator: Operator) -> Shape:
+    shape, repeats_edge = padded_shape(operator), operator.options["mode"] == "SYMMETRIC"
+    reach = operator.input(1).values.max(axis=1) - repeats_edge
+    expect((reach < operator.input(0).shape).all(), "it pads by more than there is to mirror")
+    return shape
+
+
+def _mirror(operator: Operator, values: Array, amounts: Array) -> Any:
+    return np.pad(values, amounts, "symmetric" if operator.options["mode"] == "SYMMETRIC" else "reflect")
+
+
+def mirror_pad(operator: Operator, builder: Builder) -> None:
+    source, output = builder.array(operator.input(0)), builder.array(operator.output)
+    amounts, axes = operator.input(1).values, grown_axes(source, output)
+    gather(builder, source, output, axes, lambda n: _mirror(operator, np.arange(source.shape[n]), amounts[n]))
+
+
+def _gathered_shape(operator: Operator) -> Shape:
+    NO_BATCHES.require(NO_BATCHES.holds(operator))
+    shape, indices = operator.input(0).shape, operator.input(1).values
+    axis = axis_of(operator.options["axis"], len(shape))
+    expect(((indices >= 0) & (indices < shape[axis])).all(), f"an index is not one of {shape[axis]}")
+    return or_stored(operator, with_axis(shape, axis, *indices.shape))
+
+
+def gather_constant(operator: Operator, builder: Builder) -> None:
+    source, indices = builder.array(operator.input(0)), integers(operator.input(1).values).ravel()
+    axis = axis_of(operator.options["axis"], len(source.shape))
+    result = builder.array(operator.output, with_axis(source.shape, axis, len(indices)))
+    gather(builder, source, result, [axis], lambda _: indices)
+
+
+_REPEAT = replace(REARRANGES, operands=(MAP, LIST), rules=(SHORT_AXES,), lower=repeat)
+RECORDS = {
+    "RESIZE_NEAREST_NEIGHBOR": replace(
+        PICKS,
+        operands=(IMAGE, LIST),
+        options={"align_corners": FLAG, "half_pixel_centers": FLAG},
+        shape=_resized_shape,
+        compute=lambda op, maps, _: maps[:, _nearest(op, 1)][:, :, _nearest(op, 2)],
+        rules=(SHORT_AXES,),
+        lower=resize,
+    ),
+    "TILE": replace(
+        _REPEAT,
+        shape=_tiled_shape,
+        compute=plain(np.tile),
+        note="Keras writes `UpSampling2D` so.",
+        departure="TFLite Micro lacks it; the result is LiteRT's.",
+    ),
+    "BROADCAST_TO": replace(
+        _REPEAT,
+        shape=lambda op: broadcast_shape(op.input(0).shape, tuple(numbers(op, 1))),
+        compute=lambda op, values, _: np.broadcast_to(values, op.output.shape),
+    ),
+    "MIRROR_PAD": replace(
+        REARRANGES,
+        operands=(ROWS, PAIRS),
+        options={"mode": Option(str, "REFLECT", lambda mode: mode in ("REFLECT", "SYMMETRIC"))},
+        shape=_mirrored_shape,
+        compute=_mirror,
+        rules=(SHORT_AXES,),
+        lower=mirror_pad,
+    ),
+    "GATHER": replace(
+        PICKS,
+        operands=(MAP, INDICES),
+        options={"axis": AXIS, "batch_dims": AXIS},
+        shape=_gathered_shape,
+        compute=lambda op, values, indices: values.take(indices, op.options["axis"]),
+        folds=of_shapes,
+        rules=(SHORT_AXES, NO_BATCHES),
+        lower=gather_constant,
+        note="With constant indices, such as a channel shuffle.",
+    ),
+}

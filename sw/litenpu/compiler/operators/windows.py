@@ -1,0 +1,135 @@
+"""The sliding window of a convolution or a pool: its options, its geometry and its limits."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from litenpu.compiler.layers import Window
+from litenpu.compiler.lowering.scales import limits
+from litenpu.compiler.operators.ranges import Array
+from litenpu.compiler.operators.record import FUSED, POSITIVE, Option, Shape
+from litenpu.compiler.rules import Rule, expect
+from litenpu.graph import Operator
+
+MAX_KERNEL = 32
+MAX_STRIDE = 16
+MAX_SPAN = 1024
+Pair = tuple[int, int]
+
+
+def _is_padding(given: Any) -> bool:
+    def is_pair(sides: Any) -> bool:
+        return isinstance(sides, tuple) and [isinstance(n, Integral) for n in sides] == [True, True]
+
+    return given in ("SAME", "VALID") or (len(given) == 2 and all(is_pair(p) and p[0] >= 0 for p in given))
+
+
+STRIDED = {
+    "padding": Option(str | tuple, None, _is_padding),
+    "stride_h": POSITIVE,
+    "stride_w": POSITIVE,
+    **FUSED,
+}
+SLIDING = {**STRIDED, "pad_value": Option(int | None)}
+
+
+def kernel(operator: Operator) -> Pair:
+    if "filter_height" in operator.options:
+        return operator.options["filter_height"], operator.options["filter_width"]
+    _, height, width, _ = operator.input(1).shape
+    return height, width
+
+
+def stride(operator: Operator) -> Pair:
+    return operator.options["stride_h"], operator.options["stride_w"]
+
+
+def dilation(operator: Operator) -> Pair:
+    return operator.options.get("dilation_h_factor", 1), operator.options.get("dilation_w_factor", 1)
+
+
+def span(operator: Operator) -> Pair:
+    """The size of the dilated kernel."""
+    height, width = (
+        (size - 1) * gap + 1 for size, gap in zip(kernel(operator), dilation(operator), strict=True)
+    )
+    return height, width
+
+
+def padding(operator: Operator, size: Sequence[int]) -> tuple[Pair, Pair]:
+    """((top, bottom), (left, right)) around a map of `size`, which is (height, width)."""
+    given = operator.options["padding"]
+
+    def sides(axis: int) -> Pair:
+        if given == "VALID":
+            return 0, 0
+        if given == "SAME":
+            total = max(0, span(operator)[axis] - 1 - (size[axis] - 1) % stride(operator)[axis])
+            return total // 2, total - total // 2
+        before, after = given[axis]
+        return int(before), int(after)
+
+    return sides(0), sides(1)
+
+
+def window_shape(operator: Operator, channels: int) -> Shape:
+    batch, *size, _ = operator.input(0).shape
+    sides, reach, step = padding(operator, size), span(operator), stride(operator)
+    return batch, *((size[n] + sum(sides[n]) - reach[n]) // step[n] + 1 for n in (0, 1)), channels
+
+
+def taps(operator: Operator, maps: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
+    """For each place in the kernel, the input that every output sees there."""
+    sides = padding(operator, maps.shape[1:3])
+    padded = np.pad(maps, ((0, 0), *np.maximum(sides, 0), (0, 0)), constant_values=fill)
+    (stride_y, stride_x), (gap_y, gap_x) = stride(operator), dilation(operator)
+    _, height, width, _ = operator.output.shape
+    for y, x in np.ndindex(kernel(operator)):
+        yield y, x, padded[:, y * gap_y :: stride_y, x * gap_x :: stride_x][:, :height, :width]
+
+
+def _covers(operator: Operator, axis: int) -> bool:
+    return (
+        kernel(operator)[axis] == operator.input(0).shape[1 + axis] and operator.output.shape[1 + axis] == 1
+    )
+
+
+KERNEL_SIZE = Rule(
+    f"each side of its kernel must be at most {MAX_KERNEL}, or else cover the whole input",
+    "stack smaller kernels",
+    lambda operator: all(kernel(operator)[axis] <= MAX_KERNEL or _covers(operator, axis) for axis in (0, 1)),
+)
+STRIDE = Rule(
+    f"its strides must be at most {MAX_STRIDE} where the window moves",
+    "reduce the size in two steps",
+    lambda operator: all(
+        step <= MAX_STRIDE or size == 1
+        for step, size in zip(stride(operator), operator.output.shape[1:3], strict=True)
+    ),
+)
+SPAN = Rule(
+    f"a dilated kernel, and the padding on any side, must span at most {MAX_SPAN:,}",
+    "use less dilation",
+)
+WINDOW_RULES = (KERNEL_SIZE, STRIDE, SPAN)
+
+
+def window_of(operator: Operator, pad_value: int) -> Window:
+    """The operator's window. `pad_value` fills the padding unless a folded PAD brought its own."""
+    size, gap, step = kernel(operator), dilation(operator), stride(operator)
+    rows, columns = padding(operator, operator.input(0).shape[1:3])
+    _, height, width, _ = operator.output.shape
+    pad_value = operator.options.get("pad_value", pad_value)
+    low, high = limits(operator.output.dtype.itemsize)
+    expect(pad_value in range(low, high + 1), f"it pads with {pad_value}")
+    SPAN.require(all(span(operator)[axis] <= MAX_SPAN or gap[axis] == 1 for axis in (0, 1)))
+    SPAN.require(max(rows + columns) <= MAX_SPAN)
+    return Window(
+        size,
+        (step[0] if height > 1 else 1, step[1] if width > 1 else 1),
+        (gap[0] if size[0] > 1 else 1, gap[1] if size[1] > 1 else 1),
+        (rows[0], columns[0]),
+        pad_value,
+    )
