@@ -1,9 +1,12 @@
 """The `.lnpu` file: what it keeps, how it moves to another core, and what damage does to it."""
 
 import json
+import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -13,13 +16,14 @@ from litenpu.errors import InputError, LiteNPUError
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Region
 from litenpu.formats.image import CRC_START, HEADER, VERSION
-from litenpu.graph import Quantisation
-from litenpu.image import Image, Port, archive
+from litenpu.graph import Graph, Operator, Quantisation, Tensor
+from litenpu.image import Image, Port, schema
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 
 ULX3S, SMALL = BOARDS["ulx3s"], BOARDS["ulx3s-25f"]
-VERSION_1 = Path(__file__).with_name("version1.lnpu")
+FILES = {int(path.stem.removeprefix("version")): path for path in Path(__file__).parent.glob("version*.lnpu")}
+"""A file of each version of the format, as the LiteNPU of that time wrote it."""
 
 
 def small_graph():
@@ -55,7 +59,8 @@ def with_header(data, **changes):
 def test_a_file_keeps_everything(image):
     data = image.to_bytes()
     loaded = Image.from_bytes(data)
-    assert (loaded.device, loaded.inputs, loaded.layers) == (image.device, image.inputs, image.layers)
+    assert replace(loaded, graph=image.graph) == image
+    assert str(loaded.graph) == str(image.graph)
     assert loaded.to_bytes() == data
     assert compile_graph(loaded.graph, ULX3S).device == image.device
 
@@ -70,15 +75,74 @@ def test_an_image_for_another_core_is_compiled_again(image):
     assert_runs_its_own_model(moved, SMALL)
 
 
+def test_every_earlier_version_has_a_file():
+    assert FILES.keys() >= set(range(1, VERSION))
+
+
 @pytest.mark.parametrize("board", [ULX3S, SMALL], ids=lambda board: board.name)
-def test_a_version_1_file_still_runs(board):
-    image = Image.from_bytes(VERSION_1.read_bytes())
-    assert image.version == 1
-    with pytest.raises(LiteNPUError, match="another format version; compile the model again"):
-        Emulator(board).load(image.device)
+@pytest.mark.parametrize("version", sorted(FILES))
+def test_a_file_of_each_version_still_runs(version, board):
+    image = Image.from_bytes(FILES[version].read_bytes())
+    assert image.version == version
     moved = retarget(image, board)
     assert moved.version == HEADER.unpack(moved.device).version == VERSION
     assert_runs_its_own_model(moved, board)
+
+
+def test_the_commands_of_version_1_never_run():
+    with pytest.raises(LiteNPUError, match="another format version; compile the model again"):
+        Emulator(ULX3S).load(Image.from_bytes(FILES[1].read_bytes()).device)
+
+
+def test_float_edges_and_options_beyond_tflite_are_kept():
+    g = GraphBuilder(2)
+    maps = g.max_pool(g.conv(g.input(1, 6, 6, 3), 4, kernel=3), 3, stride=2, padding="SAME")
+    inner = g.graph(maps)
+    inner.operators[-1].options.update(padding=((1, 0), (np.int64(0), 1)), pad_value=-3)
+    (source,), (result,) = inner.inputs, inner.outputs
+    given, taken = (Tensor("é\n", each.shape, np.dtype("float32")) for each in (source, result))
+    edges = Operator("QUANTIZE", (given,), (source,)), Operator("DEQUANTIZE", (result,), (taken,))
+    image = compile_graph(Graph((given,), (taken,), (edges[0], *inner.operators, edges[1])), ULX3S)
+    loaded = Image.from_bytes(image.to_bytes())
+    assert [each.options for each in loaded.graph.operators] == [
+        each.options for each in image.graph.operators
+    ]
+    assert [(port.outer.name, port.outer.dtype) for port in (*loaded.inputs, *loaded.outputs)] == [
+        (given.name, given.dtype)
+    ] * 2
+    assert compile_graph(loaded.graph, ULX3S).device == image.device
+
+
+def opened(data):
+    """A file's device part, its host's part as plain values, and the function that seals such values."""
+    header = HEADER.unpack(data)
+    device, host = data[: header.size], data[header.size :]
+    if header.version > 1:
+        return device, msgspec.msgpack.decode(host[schema.CRC_BYTES :]), schema.write
+    end = 8 + struct.unpack_from("<II", host)[1]
+
+    def seal(tree):
+        text = json.dumps(tree).encode()
+        return struct.pack("<II", zlib.crc32(text + host[end:]), len(text)) + text + host[end:]
+
+    return device, json.loads(host[8:end]), seal
+
+
+def test_a_key_that_the_schema_lacks_is_refused_by_name(image):
+    device, host, seal = opened(image.to_bytes())
+    host["model"]["tensors"][2]["sparsity"] = 1
+    with pytest.raises(InputError, match=r"damaged .*`sparsity`.*model\.tensors\[2\]"):
+        Image.from_bytes(device + seal(host))
+
+
+@pytest.mark.parametrize("change", [lambda layer: layer.update(later=1), dict.popitem], ids=["more", "fewer"])
+def test_notes_with_other_fields_are_made_again(image, change):
+    device, host, seal = opened(image.to_bytes())
+    notes = msgspec.msgpack.decode(host["notes"])
+    change(notes["layers"][0])
+    loaded = Image.from_bytes(device + seal(host | {"notes": schema.encode(notes)}))
+    assert loaded.layers == ()
+    assert retarget(loaded, ULX3S).layers == image.layers
 
 
 def test_a_newer_format_is_refused(image):
@@ -86,8 +150,13 @@ def test_a_newer_format_is_refused(image):
         Image.from_bytes(with_header(image.to_bytes(), version=VERSION + 1))
 
 
-def test_a_cut_or_a_flipped_bit_anywhere_is_refused(image):
-    data, rng = image.to_bytes(), np.random.default_rng(0)
+@pytest.fixture(params=range(1, VERSION + 1), ids="version{}".format)
+def data(request, image):
+    return image.to_bytes() if request.param == VERSION else FILES[request.param].read_bytes()
+
+
+def test_a_cut_or_a_flipped_bit_anywhere_is_refused(data):
+    rng = np.random.default_rng(0)
     for at in [*range(HEADER.size), *rng.integers(len(data), size=300), len(data) - 1]:
         flipped = data[:at] + bytes([data[at] ^ 1 << rng.integers(8)]) + data[at + 1 :]
         for damaged in (data[:at], flipped):
@@ -111,40 +180,22 @@ def leaves(tree):
         yield from leaves(tree[key])
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.full)])
-def test_nonsense_under_a_right_crc_gives_a_sentence_or_a_run(image, count):
-    host = image.to_bytes()[len(image.device) :]
-    end = archive.PREFIX.size + archive.PREFIX.unpack(host).text_bytes
+@pytest.mark.parametrize("count", [150, pytest.param(5_000, marks=pytest.mark.full)])
+def test_nonsense_under_a_right_crc_gives_a_sentence_or_a_run(image, data, count):
     rng, outcomes = np.random.default_rng(0), set()
-    values = [
-        None,
-        -1,
-        0,
-        3,
-        1 << 40,
-        0.5,
-        2.0,
-        True,
-        "x",
-        [],
-        [1],
-        {},
-        {"object": 0},
-        {"object": 9},
-        {"dtype": "int16"},
-    ]
+    values = [None, -1, 0, 3, 9, 1 << 40, 0.5, 2.0, True, "x", "int16", [], [1], {}]
+    values += [{"object": 0}, {"object": 9}, {"dtype": "int16"}] if data[4] == 1 else [b"", bytes(16)]
     for _ in range(count):
-        tree, device = json.loads(host[archive.PREFIX.size : end]), bytearray(image.device)
+        device, tree, seal = opened(data)
+        device = bytearray(device)
         if rng.random() < 0.7:
             places = list(leaves(tree))
             container, key = places[rng.integers(len(places))]
             container[key] = values[rng.integers(len(values))]
         else:
             device[rng.choice([*range(20, HEADER.size), *range(-400, 0)])] = rng.integers(256)
-        text = json.dumps(tree).encode()
-        prefix = archive.PREFIX.pack(crc=zlib.crc32(text + host[end:]), text_bytes=len(text))
         try:
-            loaded = Image.from_bytes(with_header(bytes(device)) + prefix + text + host[end:])
+            loaded = Image.from_bytes(with_header(bytes(device)) + seal(tree))
             for board in (ULX3S, SMALL):
                 run(retarget(loaded, board), board, sample_inputs(image.graph, count=1)[0])
             outcomes.add("ran")

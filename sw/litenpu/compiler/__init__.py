@@ -4,7 +4,6 @@ from litenpu.compiler.lowering import lower
 from litenpu.compiler.passes import settle_shapes
 from litenpu.compiler.schedule.build import compile_network
 from litenpu.formats.boards import Board
-from litenpu.formats.image import VERSION
 from litenpu.graph import Graph
 from litenpu.image import Image
 
@@ -23,6 +22,6 @@ def compile_graph(graph: Graph, board: Board, *, fuse: bool = True, spare_rows: 
 
 def retarget(image: Image, board: Board) -> Image:
     """`image` if `board` can run it as it is, or else the same model compiled again."""
-    if (image.config, image.version) == (board.config, VERSION):
+    if image.suits(board.config):
         return image
     return compile_graph(image.graph, board)

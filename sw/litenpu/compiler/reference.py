@@ -6,7 +6,7 @@ from pathlib import Path
 
 from litenpu.formats import commands, config, image, kernels
 from litenpu.formats.markdown import enumeration, layout_table, record_table
-from litenpu.image import archive
+from litenpu.image.reference import schema_tables
 
 _NOTE = "<!-- Generated: python -m litenpu.compiler.reference docs -->"
 
@@ -107,20 +107,21 @@ The fingerprint is the CRC-32 of these bytes.
 
 ## The host's part
 
-It starts at the header's `size`, with this prefix.
+It starts at the header's `size`: a little-endian CRC-32 of the rest of the file, then one
+[MessagePack](https://msgpack.org) map. Each record below is a map with exactly these keys.
 
-{prefix}
+{schema}
 
-The JSON text is `[objects, root]`. Each object is `[class name, fields]`, for one of a fixed set of plain
-data classes, and `root` has the fields of `litenpu.image.Image`. Nothing is unpickled or imported by name.
+### Notes
 
-| value | written as |
-|---|---|
-| an earlier object | `{{"object": index}}` |
-| an array | `{{"array": [type, shape, offset]}}`, with its bytes at that offset after the text |
-| an element type | `{{"dtype": "int8"}}` |
-| a mapping | `{{"mapping": {{...}}}}` |
-| a tuple | a list |
+`notes` is MessagePack too. It lists the layers and where they lie on the chip, for `profile` and `--verify`.
+Its fields are no part of the format: an image whose notes have other fields than this LiteNPU writes is
+compiled again.
+
+### Version 1
+
+Its host's part is JSON and raw constants, which `sw/litenpu/image/version1.py` reads into the records above.
+Its commands are encoded otherwise, so it is always compiled again.
 """
 
 
@@ -144,7 +145,7 @@ def pages() -> dict[str, str]:
             version=image.VERSION,
             word=config.WORD_BYTES,
             kinds=enumeration(image.StepKind),
-            prefix=layout_table(archive.PREFIX),
+            schema=schema_tables(),
             **{layout.name: layout_table(layout) for layout in image_layouts},
         ),
     }

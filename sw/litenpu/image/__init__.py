@@ -1,15 +1,17 @@
 """A compiled model, and the `.lnpu` file that holds it.
 
-The file is the device's part (`formats.image`), followed by what only the host needs: names, shapes and the
-integer graph from which the model can be compiled again for another core.
+The file is the device's part (`formats.image`), followed by what only the host needs (`schema`): names,
+shapes and the integer graph from which the model can be compiled again for another core.
 """
 
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,8 +20,8 @@ from litenpu.formats.commands import Region
 from litenpu.formats.config import Config
 from litenpu.formats.image import CRC_START, HEADER, MAGIC, VERSION, StepKind
 from litenpu.formats.program import read_steps, region_sizes
-from litenpu.graph import Graph, Operator, Quantisation, Tensor
-from litenpu.image import archive
+from litenpu.graph import Graph, Quantisation, Tensor
+from litenpu.image import model, schema, version1
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,11 @@ class Image:
     allocations: tuple[Allocation, ...] = ()
     version: int = VERSION
 
+    def suits(self, config: Config) -> bool:
+        """Whether this LiteNPU can use it on such a core as it is. If not, it must be compiled again."""
+        made_for = (self.version, self.config, HEADER.unpack(self.device).fingerprint)
+        return made_for == (VERSION, config, config.fingerprint) and bool(self.layers)
+
     def pack_inputs(self, arrays: Sequence[NDArray[Any]]) -> bytes:
         """The input region for one inference. Float arrays are quantised."""
         if len(arrays) != len(self.inputs):
@@ -149,8 +156,17 @@ class Image:
 
     def to_bytes(self) -> bytes:
         """The contents of a `.lnpu` file."""
-        host = {name: value for name, value in vars(self).items() if name not in ("device", "version")}
-        return self.device + archive.dump(host, _CLASSES)
+        edges = [port.outer for port in (*self.inputs, *self.outputs, *self.tensors)]
+        numbers = model.number_tensors(self.graph, edges)
+        host = schema.Host(
+            core=asdict(self.config),
+            model=model.store_graph(self.graph, numbers),
+            inputs=_store_ports(self.inputs, numbers),
+            outputs=_store_ports(self.outputs, numbers),
+            intermediates=_store_ports(self.tensors, numbers),
+            notes=schema.encode({name: getattr(self, name) for name in _NOTES}),
+        )
+        return self.device + schema.write(host)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Image":
@@ -166,8 +182,18 @@ class Image:
                 )
             if not header.version or zlib.crc32(data[CRC_START : header.size]) != header.crc:
                 raise ValueError("its CRC is wrong")
-            host = archive.load(data[header.size :], _CLASSES)
-            image = archive.build(cls, {**host, "device": data[: header.size], "version": header.version})
+            host = (version1 if header.version == 1 else schema).read(data[header.size :])
+            tensors = [model.load_tensor(tensor) for tensor in host.model.tensors]
+            image = cls(
+                config=msgspec.convert(host.core, Config),
+                device=data[: header.size],
+                inputs=_load_ports(host.inputs, tensors),
+                outputs=_load_ports(host.outputs, tensors),
+                graph=model.load_graph(host.model, tensors),
+                tensors=_load_ports(host.intermediates, tensors),
+                version=header.version,
+                **_load_notes(host.notes),
+            )
             image._check()
         except ValueError as error:
             raise InputError(f"The image is damaged ({error}); copy it or compile it again.") from None
@@ -191,4 +217,36 @@ class Image:
             raise ValueError("a port or a step lies outside its region")
 
 
-_CLASSES = (Config, Port, Place, Layer, Allocation, Graph, Operator, Tensor, Quantisation, Region)
+_NOTES = {
+    field.name: field.type
+    for field in fields(Image)
+    if field.name not in ("config", "device", "inputs", "outputs", "graph", "tensors", "version")
+}
+"""The compiler's account of its work. It is stored as it is declared above, and may change at any time."""
+
+
+def _load_notes(data: bytes) -> dict[str, Any]:
+    """Notes with other fields than today's leave an image without layers, to be compiled again."""
+    with suppress(ValueError):
+        notes = msgspec.msgpack.decode(data, type=msgspec.defstruct("Notes", _NOTES.items()))
+        if schema.encode(notes) == data:
+            return msgspec.structs.asdict(notes)
+    return {"layers": ()}
+
+
+def _store_ports(ports: Sequence[Port], numbers: Mapping[Tensor, int]) -> tuple[schema.Port, ...]:
+    def store(port: Port) -> schema.Port:
+        tensor = model.store_tensor(Tensor(port.name, port.shape, port.dtype, port.quantisation))
+        edge = None if port.outer is None else numbers[port.outer]
+        return schema.Port(tensor=tensor, region=port.region, offset=port.offset, edge=edge)
+
+    return tuple(map(store, ports))
+
+
+def _load_ports(ports: Sequence[schema.Port], tensors: Sequence[Tensor]) -> tuple[Port, ...]:
+    def load(port: schema.Port) -> Port:
+        own, region = model.load_tensor(port.tensor), Region(port.region)
+        outer = None if port.edge is None else model.tensor_at(tensors, port.edge)
+        return Port(own.name, own.shape, own.dtype, own.quantisation, region, port.offset, outer)
+
+    return tuple(map(load, ports))
