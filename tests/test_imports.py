@@ -48,6 +48,9 @@ ONLY = {
     "soc": {"cores", "errors", "files", "formats", "link"},
 }
 
+LOWERING = ("litenpu", "compiler", "lowering")
+"""Its `__init__` runs the operators' records, and those use its other modules."""
+
 
 @functools.cache
 def imports(path):
@@ -108,7 +111,8 @@ def test_no_modules_import_each_other():
     def needs(module):
         for name in (tuple(name.split(".")) for name in imports(paths[module])):
             found = [name[:end] for end in range(1, len(name) + 1) if name[:end] in paths]
-            yield from (each for each in found if each == found[-1] or each != module[: len(each)])
+            around = (each for each in found if each != module[: len(each)] and each != LOWERING)
+            yield from (*around, *found[-1:])
 
     order = list(TopologicalSorter({module: set(needs(module)) for module in paths}).static_order())
     assert order.index(("litenpu", "soc", "generate")) < order.index(("litenpu", "soc", "sim"))
