@@ -1,1 +1,1 @@
-"""The gateware: one pipeline stage a file, joined in `npu`."""
+"""The gateware. `npu` holds the `engine`, which holds the `datapath`; the folders have one stage a file."""

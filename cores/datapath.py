@@ -3,18 +3,19 @@
 from litex.gen import LiteXModule
 from migen import Cat, If, Signal
 
-from litenpu.cores.drain import Drain
+from litenpu.cores import payloads
+from litenpu.cores.array.drain import Drain
+from litenpu.cores.array.macs import MacArray
+from litenpu.cores.array.operands import OperandFetch
+from litenpu.cores.array.pacer import Pacer
+from litenpu.cores.array.window import WindowReader
 from litenpu.cores.hdl import Value, copy, register
-from litenpu.cores.line_buffer import WaterLevel
-from litenpu.cores.lookup import Lookup
-from litenpu.cores.mac_array import MacArray
-from litenpu.cores.operands import OperandFetch
-from litenpu.cores.pacer import Pacer
-from litenpu.cores.packer import Packer
-from litenpu.cores.pool import PoolUnit
-from litenpu.cores.primitives import Primitives
-from litenpu.cores.requantiser import Requantiser
-from litenpu.cores.window import WindowReader
+from litenpu.cores.hdl.primitives import Primitives
+from litenpu.cores.memory.ring import WaterLevel
+from litenpu.cores.output.lookup import Lookup
+from litenpu.cores.output.packer import Packer
+from litenpu.cores.output.pool import PoolUnit
+from litenpu.cores.output.requantiser import Requantiser
 from litenpu.formats.commands import Pool, Target, awaits_ring
 from litenpu.formats.config import Config
 
@@ -44,15 +45,15 @@ class Datapath(LiteXModule):
 
         self.source = self.packer.source
         self.fills = {
-            Target.MAP: self.fetch.line_buffer.fill,
+            Target.MAP: self.fetch.map.fill,
             Target.WEIGHTS: self.fetch.weights.fill,
             Target.CONSTANTS: self.requantiser.fill,
             Target.SEGMENTS: self.reader.fill,
             Target.TABLES: self.lookup.fill,
         }
 
-        later = register(self, self.start, 1)
-        loading = register(self, awaits_ring(command), 1, name="loading")
+        later = register(self, "started", self.start, 1)
+        loading = register(self, "loading", awaits_ring(command), 1)
         self.comb += [
             self.reader.walker.start.eq(self.start),
             self.level.start.eq(later & loading),
@@ -69,8 +70,8 @@ class Datapath(LiteXModule):
             self.lookup.source.connect(self.pool.sink, omit={"valid"}),
         ]
 
-        pooling = register(self, command.pool != Pool.NONE, 1)
-        names = ["valid", "last", *(name for name, _ in self.packer.sink.description.payload_layout)]
+        pooling = register(self, "pooling", command.pool != Pool.NONE, 1)
+        names = ["valid", "last", *payloads.names(payloads.beat(config))]
         self.comb += self.pool.sink.valid.eq(self.lookup.source.valid & pooling)
         self.sync += If(pooling, copy(self.pool.source, self.packer.sink, *names)).Else(
             copy(self.lookup.source, self.packer.sink, *names)
@@ -80,4 +81,4 @@ class Datapath(LiteXModule):
         filling = loading & (self.level.written != command.height)
         stages = (self.reader, self.fetch, self.array, self.requantiser, self.lookup, self.pool)
         active = Cat(*(stage.busy for stage in stages), self.packer.sink.valid | self.source.valid, filling)
-        self.comb += self.busy.eq(register(self, active, len(active)) != 0)
+        self.comb += self.busy.eq(register(self, "active", active, len(active)) != 0)

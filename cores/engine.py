@@ -1,17 +1,17 @@
 """Everything in the array's clock domain: sequencer, DMA and datapath, with faults and counters."""
 
 from litex.gen import LiteXModule
-from migen import FSM, Cat, If, Mux, NextState, Signal
+from migen import Cat, If, Mux, NextState, Signal
 
 from litenpu.cores import payloads
-from litenpu.cores.counters import Counters
+from litenpu.cores.control.counters import Counters
+from litenpu.cores.control.regions import Span
+from litenpu.cores.control.sequencer import Sequencer
 from litenpu.cores.datapath import Datapath
-from litenpu.cores.hdl import Value, any_of, copy, fired, register, valid_chain
-from litenpu.cores.loader import Loader
-from litenpu.cores.primitives import Primitives
-from litenpu.cores.regions import Span
-from litenpu.cores.sequencer import Sequencer
-from litenpu.cores.writer import Writer
+from litenpu.cores.dma.loader import Loader
+from litenpu.cores.hdl import Value, any_of, copy, fired, register, signal, state_machine, valid_chain
+from litenpu.cores.hdl.primitives import Primitives
+from litenpu.cores.output.writer import Writer
 from litenpu.formats.commands import Fault, Region, Target
 from litenpu.formats.config import WORD_BYTES, Config
 
@@ -23,7 +23,7 @@ class Engine(LiteXModule):
     """A `start` pulse runs the program, given in DMA words, and `done` pulses at its end or at a fault.
 
     `fault` and `fault_index` then hold until reset. DRAM is behind `loader.dram_read`, `loader.dram_data`,
-    `writer.dram` and `writer.flushed`.
+    `writer.dram` and `writer.flushed`, which may stall it for up to the watchdog's time.
     """
 
     def __init__(
@@ -65,12 +65,12 @@ class Engine(LiteXModule):
             loader.splitter.rows_freed.eq(datapath.level.freed),
         ]
         self._join_memories(config)
-        self._run_commands(register(self, spans[Region.TRACE].size != 0, 1))
+        self._run_commands(register(self, "tracing", spans[Region.TRACE].size != 0, 1))
         self._watch(any_of([stepping, fired(loader.dram_data), fired(writer.dram), fired(writer.fill)]))
 
     def _join_memories(self, config: Config) -> None:
         """The DMA and the writer share the map memory's write port. The DMA cannot wait, so it goes first."""
-        names = ["valid", *(name for name, _ in payloads.fill(config))]
+        names = ["valid", *payloads.names(payloads.fill(config))]
         for target, fill in self.datapath.fills.items():
             loaded = self.loader.fills[target]
             if target == Target.MAP:
@@ -84,16 +84,17 @@ class Engine(LiteXModule):
     def _run_commands(self, tracing: Value) -> None:
         """A COMPUTE is over once its results, and then its trace record, have been written."""
         sequencer, writer, trace = self.sequencer, self.writer, self.counters.source
-        names = ["valid", *(name for name, _ in payloads.PIECE)]
+        names = ["valid", *payloads.names(payloads.piece(WORD_BYTES))]
         self.comb += If(trace.valid, copy(trace, writer.sink, *names)).Else(
             copy(self.datapath.source, writer.sink, *names)
         )
 
         # `quiet` is two cycles old, so it is disregarded for that long after each change of state.
-        self.fsm = fsm = FSM()
-        moved = Signal()
-        settling = any_of(valid_chain(self, moved, 3)[1:])
-        quiet = register(self, ~self.datapath.busy & ~register(self, writer.busy, 1), 1) & ~settling
+        self.fsm = fsm = state_machine(self)
+        moved = signal(self, "moved")
+        settling = any_of(valid_chain(self, "moved", moved, 3)[1:])
+        writing = register(self, "writing", writer.busy, 1)
+        quiet = register(self, "quiet", ~self.datapath.busy & ~writing, 1) & ~settling
 
         def go(state: str) -> list[Value]:
             return [moved.eq(1), NextState(state)]
@@ -119,17 +120,17 @@ class Engine(LiteXModule):
 
     def _watch(self, progress: Value) -> None:
         sequencer = self.sequencer
-        idle_cycles = Signal(WATCHDOG_BITS + 1)
-        moving = register(self, progress | ~sequencer.busy | fired(sequencer.sink), 1)
-        running = register(self, sequencer.index - 1, payloads.INDEX_BITS, sequencer.launch)
+        idle_cycles = signal(self, "idle_cycles", WATCHDOG_BITS + 1)
+        moving = register(self, "moving", progress | ~sequencer.busy | fired(sequencer.sink), 1)
+        running = register(self, "running_index", sequencer.index - 1, payloads.INDEX_BITS, sequencer.launch)
         faults = [
             (Fault.WATCHDOG, idle_cycles[-1], Mux(sequencer.computing, running, sequencer.index)),
             (Fault.BAD_COMMAND, sequencer.fault, sequencer.index),
             (Fault.READ_OUTSIDE_REGION, self.loader.fault, self.loader.fault_index),
             (Fault.WRITE_OUTSIDE_REGION, self.writer.fault, running),
         ]
-        raised = register(self, Cat(condition for _, condition, _ in faults), len(faults))
-        working = valid_chain(self, sequencer.busy & ~sequencer.halt, 1)
+        raised = register(self, "raised", Cat(condition for _, condition, _ in faults), len(faults))
+        working = valid_chain(self, "working", sequencer.busy & ~sequencer.halt, 1)
         self.sync += [
             idle_cycles.eq(Mux(moving, 0, idle_cycles + 1)),
             If(

@@ -1,19 +1,19 @@
-"""The peripheral: registers, interrupt, Wishbone window and DRAM port around the engine."""
+"""The peripheral: registers, interrupt, bus reader and DRAM port around the engine."""
 
 from litex.gen import LiteXModule
 from litex.soc.interconnect.csr import CSRField, CSRStatus, CSRStorage
 from litex.soc.interconnect.csr_eventmanager import EventManager, EventSourcePulse
-from migen import ClockDomainsRenamer, If, ResetInserter, Signal
+from migen import ClockDomainsRenamer, If, ResetInserter
 from migen.genlib.cdc import GrayCounter, GrayDecoder, MultiReg, PulseSynchronizer
 
-from litenpu.cores.crossing import Crossing
-from litenpu.cores.dram_port import DramPort
+from litenpu.cores.control.regions import Span
+from litenpu.cores.dma.crossing import Crossing
+from litenpu.cores.dma.port import DramPort
 from litenpu.cores.engine import Engine
-from litenpu.cores.hdl import Value, log2, register
-from litenpu.cores.map_window import MapWindow
+from litenpu.cores.hdl import Value, log2, register, signal
+from litenpu.cores.hdl.primitives import PORTABLE, Primitives
+from litenpu.cores.memory.bus_reader import BusReader
 from litenpu.cores.payloads import INDEX_BITS
-from litenpu.cores.primitives import PORTABLE, Primitives
-from litenpu.cores.regions import Span
 from litenpu.formats.commands import Fault, Region
 from litenpu.formats.config import WORD_BYTES, Config
 
@@ -46,9 +46,9 @@ class NPU(LiteXModule):
         self.engine = ClockDomainsRenamer(clock_domain)(ResetInserter()(engine))
         in_domains = ClockDomainsRenamer({"core": clock_domain})
         self.crossing = crossing = in_domains(ResetInserter(["sys", "core"])(Crossing()))
-        self.window = in_domains(MapWindow(engine.datapath.fetch))
+        self.bus_reader = in_domains(BusReader(engine.datapath.fetch))
         self.dram = dram = DramPort(port)
-        self.bus = self.window.bus
+        self.bus = self.bus_reader.bus
 
         self.started = PulseSynchronizer("sys", clock_domain)
         self.ended = PulseSynchronizer(clock_domain, "sys")
@@ -109,8 +109,10 @@ class NPU(LiteXModule):
 
     def _control(self, clock_domain: str) -> None:
         engine, control, status = self.engine, self.control.fields, self.status.fields
-        running, aborting, array_aborting = Signal(), Signal(), Signal()
-        countdown = Signal(max=2 * RESET_CYCLES + 1)
+        running, aborting, array_aborting = (
+            signal(self, name) for name in ("running", "aborting", "array_aborting")
+        )
+        countdown = signal(self, "reset_countdown", (2 * RESET_CYCLES).bit_length())
         resetting = countdown != 0
         self.specials += MultiReg(aborting, array_aborting, clock_domain, n=3)
         self.comb += [
@@ -118,7 +120,7 @@ class NPU(LiteXModule):
             [reset.eq(array_aborting) for reset in (engine.reset, self.crossing.reset_core)],
             status.busy.eq(running | resetting | control.start | control.reset),
             self.started.i.eq(control.start & ~running & ~resetting & (status.fault == Fault.NONE)),
-            self.ev.done.trigger.eq(register(self, self.ended.o & running, 1)),
+            self.ev.done.trigger.eq(register(self, "program_ended", self.ended.o & running, 1)),
             self.fault_command.status.eq(engine.fault_index),
             self.command_crc.status.eq(engine.loader.command_crc),
             self.data_crc.status.eq(engine.loader.data_crc),

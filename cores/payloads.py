@@ -4,12 +4,28 @@ From the pacer to the writer's queue the pipeline never stalls: those streams ha
 """
 
 from litenpu.cores.hdl import Payload
-from litenpu.formats.commands import ACCUMULATOR_BITS, ADDRESS_BITS, Region, fill_bits
+from litenpu.formats.commands import (
+    ACCUMULATOR_BITS,
+    ADDRESS_BITS,
+    COUNT_BITS,
+    IMMEDIATE_BITS,
+    NO_PRODUCTS,
+    RESULT_BITS,
+    Compute,
+    Region,
+    Segment,
+    fill_bits,
+)
 from litenpu.formats.config import WORD_BYTES, Config
 
 WORD_BITS = 8 * WORD_BYTES
-MAP_ADDRESS_BITS = 16
-COLUMN_BITS = 18
+
+ELEMENT_BITS = IMMEDIATE_BITS
+"""Holds a signed or an unsigned byte."""
+
+ROW_BITS = COUNT_BITS + 2
+"""Width of an input row's number, which may lie in the padding on either side."""
+
 INDEX_BITS = 24
 """Width of a command's index in its program."""
 
@@ -24,29 +40,40 @@ REGION_BITS = max(Region).bit_length()
 SUM_FLAGS: Payload = [("group_end", 1), ("tail", 1)]
 """The sum is the last of its group in this row; it belongs to the last group."""
 
-STEP_FLAGS: Payload = [("shift", 2), *SUM_FLAGS]
+STEP_FLAGS: Payload = [("shift", NO_PRODUCTS.bit_length()), *SUM_FLAGS]
 """Beside these, `first` clears the accumulators and `last` sends their sums on."""
-
-STEP: Payload = [
-    ("base", MAP_ADDRESS_BITS),
-    ("column", COLUMN_BITS),
-    ("outside", 1),
-    ("fixed", 1),
-    ("unsigned", 1),
-    ("operand", 2),
-    ("weight", 16),
-    ("row_end", 1),
-    *STEP_FLAGS,
-]
-"""Read at `base + column`. `outside` marks a row of padding, `row_end` the last step of a row of sums."""
-
-PIECE: Payload = [("address", ADDRESS_BITS), ("data", WORD_BITS), ("size", 4)]
-"""The first `size` bytes of `data`, for any byte address."""
 
 DRAM_READ: Payload = [("address", DRAM_WORD_BITS), ("words", BURST_WORDS.bit_length())]
 DRAM_DATA: Payload = [("data", WORD_BITS)]
 DRAM_WRITE: Payload = [("address", DRAM_WORD_BITS), ("data", WORD_BITS), ("mask", WORD_BYTES)]
 """With `last` it is a fence: nothing is written, and the port answers once all before it is."""
+
+
+def names(payload: Payload) -> list[str]:
+    return [name for name, _ in payload]
+
+
+def step(config: Config) -> Payload:
+    """Read at `base + column`. `outside` marks a row of padding, `row_end` the last step of a row of sums."""
+    segment = Segment.layout(config)
+    return [
+        ("base", config.map_bits),
+        ("column", Compute.layout(config)["left"].bits),
+        ("outside", 1),
+        *((name, segment[name].bits) for name in ("fixed", "unsigned", "operand", "weight")),
+        ("row_end", 1),
+        *STEP_FLAGS,
+    ]
+
+
+def piece_bytes(config: Config) -> int:
+    """A piece holds a DMA word, or more if a beat of wide results does."""
+    return max(WORD_BYTES, config.lanes * RESULT_BITS // 8)
+
+
+def piece(size: int) -> Payload:
+    """The first `size` bytes of `data`, for any byte address."""
+    return [("address", ADDRESS_BITS), ("data", 8 * size), ("size", size.bit_length())]
 
 
 def fill(config: Config) -> Payload:
@@ -60,11 +87,11 @@ def numbered(name: str, count: int, bits: int) -> Payload:
 
 
 def operands(config: Config) -> Payload:
-    """One step's factors, 9-bit signed: inputs for all columns, and taps and a factor for each."""
+    """One step's signed factors: inputs for all columns, and taps and a factor for each."""
     return [
-        *numbered("input", config.rows, 9),
-        *numbered("tap", config.taps * config.cols, 9),
-        *numbered("factor", config.cols, 9),
+        *numbered("input", config.rows, ELEMENT_BITS),
+        *numbered("tap", config.taps * config.cols, ELEMENT_BITS),
+        *numbered("factor", config.cols, ELEMENT_BITS),
         ("weighted", 1),
         *STEP_FLAGS,
     ]
@@ -74,10 +101,10 @@ def sums(config: Config) -> Payload:
     return [*numbered("value", config.cols, ACCUMULATOR_BITS), *SUM_FLAGS]
 
 
-def beat(config: Config, bits: int = 16) -> Payload:
+def beat(config: Config, bits: int = RESULT_BITS) -> Payload:
     """One value a lane, of which the first `count` are in use. `last` ends a sum."""
-    return [*numbered("value", config.lanes, bits), ("count", 3)]
+    return [*numbered("value", config.lanes, bits), ("count", config.lanes.bit_length())]
 
 
 def raw_beat(config: Config) -> Payload:
-    return [*beat(config, ACCUMULATOR_BITS), ("constant", 12)]
+    return [*beat(config, ACCUMULATOR_BITS), ("constant", config.constant_bits)]

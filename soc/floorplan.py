@@ -3,7 +3,7 @@
 With nearly all of them in use, nextpnr scatters them: the wires between them are more than the router can
 lay, and too long for a block RAM's slow read. So they are fixed here, and the placer arranges the logic
 around them. The array fills the top of the chip, in one vertical strip a column. The rest of the SoC has the
-bottom corner nearest to the DRAM's pins, with the lanes above it and the line buffer beside it.
+bottom corner nearest to the DRAM's pins, with the lanes above it and the map memory beside it.
 """
 
 import re
@@ -81,7 +81,7 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
     in_lanes = [dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)]
     pin(in_lanes, dsp_sites, near(25, 70))
     by_lane = named("DP16KD", "constants|tables")
-    pin(by_lane + named("DP16KD", "partials"), ram_sites, near(25, 70))
+    pin(by_lane + named("DP16KD", "pool"), ram_sites, near(25, 70))
     pin(named("DP16KD", "map") + named("DP16KD", "segments"), ram_sites, near(66, 78))
     pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
 

@@ -8,8 +8,8 @@ from litex.gen.genlib.misc import WaitTimer
 from litex.soc.integration.soc import SoCRegion
 from migen import ClockDomain, ClockSignal, ResetSignal
 
+from litenpu.cores.hdl.primitives import ECP5, PORTABLE
 from litenpu.cores.npu import NPU
-from litenpu.cores.primitives import ECP5, PORTABLE
 from litenpu.formats.boards import BOARDS, Board
 from litenpu.formats.config import Config
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, describe
@@ -30,7 +30,7 @@ def add_npu(
     port: Any = None,
     tick: Any = None,
 ) -> None:
-    """Add the core as `soc.npu`, with its registers, interrupt, DRAM port, map window and descriptor.
+    """Add the core as `soc.npu`, with its registers, interrupt, DRAM port, bus reader and descriptor.
 
     config       the core's size; by default the 16x16 array
     clk_freq     the frequency in Hz of a clock domain `npu` that the SoC has; None runs the core on `sys`

@@ -18,8 +18,8 @@ from litex.soc.interconnect import csr_bus
 from migen import ClockDomain, Signal
 
 from litenpu import cores, formats
+from litenpu.cores.hdl.primitives import PORTABLE
 from litenpu.cores.npu import NPU
-from litenpu.cores.primitives import PORTABLE
 from litenpu.formats.commands import Fault, Region
 
 HARNESS = Path(__file__).with_suffix(".cpp")
@@ -83,14 +83,21 @@ def verilate(folder, port_bits, sources, optimise="-O1"):
     shutil.rmtree(folder / "obj_dir")
 
 
-@functools.cache
-def build(config, port_bits):
+def folder_for(config, port_bits, *more_sources):
     """The folder of a build, which is kept for as long as the sources stay the same."""
-    sources = [*sorted(Path(cores.__file__).parent.glob("*.py")), Path(__file__), HARNESS]
-    sources += [Path(formats.__file__).with_name(name) for name in ("commands.py", "config.py")]
+    sources = [*sorted(Path(cores.__file__).parent.rglob("*.py")), Path(__file__), HARNESS, *more_sources]
+    sources += [
+        Path(formats.__file__).with_name(f"{name}.py") for name in ("commands", "config", "layout", "record")
+    ]
     key = hashlib.sha256(b"".join(path.read_bytes() for path in sources) + f"{config}{port_bits}".encode())
     folder = BUILDS / key.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@functools.cache
+def build(config, port_bits):
+    folder = folder_for(config, port_bits)
     with FileLock(folder / "lock"):
         if not (folder / "bench.so").exists():
             write_verilog(Top(config, port_bits), folder)
@@ -147,7 +154,7 @@ class Bench:
 
     def read_map(self, address, size):
         words = [self.library.bench_peek(self.handle, at // 4) for at in range(address, address + size, 4)]
-        assert min(words) >= 0, "the Wishbone window did not answer"
+        assert min(words) >= 0, "the bus reader did not answer"
         return np.array(words, "<u4").tobytes()[:size]
 
     def start(self, regions, offset, size):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import (
     CONSTANT,
     IMMEDIATE_BITS,
@@ -32,6 +33,8 @@ SMALL = Config(
     segment_entries=64,
     pool_slots=64,
 )
+
+WIDE = BOARDS["ulx3s"].with_array(32, 32).config
 
 ONE_SUM = Compute(width=1, height=1, low=-128, high=127)
 
@@ -127,7 +130,8 @@ def random_program(config, seed):
     weights[:, :, elements:] = 0
     if depthwise:
         weights[:, :, 1::2] = weights[:, :, 2 * config.taps if sliding else 1 :] = 0
-    program.fill(Target.WEIGHTS, weights.tobytes())
+    first_word = pick(0, config.weight_words // 2 - len(weights) // 2) * 2
+    program.fill(Target.WEIGHTS, weights.tobytes(), first_word * config.macs)
     program.fill(Target.TABLES, rng.bytes(TABLE_BYTES * config.tables))
 
     segments = b""
@@ -151,7 +155,7 @@ def random_program(config, seed):
     bits = WIDE_MULTIPLIER_BITS if rounding == Rounding.WIDE else CONSTANT["multiplier"].bits
     scales = [
         pack_constant(pick(-9999, 9999), pick(0, 2**bits - 1), bits + pick(0, 16), rounding)
-        for _ in range(min(config.constant_entries, 24) * config.lanes)
+        for _ in range(min(config.constant_entries, 3 + groups * config.cols // config.lanes) * config.lanes)
     ]
     program.fill(Target.CONSTANTS, b"".join(scales))
 
@@ -179,7 +183,12 @@ def random_program(config, seed):
         ),
         source=(start + (top % slots if ring else top) * pitch) % config.map_bytes,
         **(dict(ring_bytes=slots * pitch, ring_end=start + slots * pitch) if ring else {}),
-        **dict(weight=pick(0, 9), weight_step=pick(0, 9), pad_low=pick(0, 255), pad_high=pick(0, 255)),
+        **dict(
+            weight=first_word + pick(0, 9),
+            weight_step=pick(0, 9),
+            pad_low=pick(0, 255),
+            pad_high=pick(0, 255),
+        ),
         **dict(wide_input=wide_input, depthwise=depthwise, delay=sum(counts) * sliding, each=each),
         **dict(group_width=group_width, tail=pick(1, group_width), constant=pick(0, 3), uniform=maybe(4)),
         **dict(rounding=rounding, zero_point=pick(-99, 99), low=pick(-limit, -99), high=pick(99, limit - 1)),

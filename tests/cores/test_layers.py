@@ -10,7 +10,7 @@ from litenpu.emulator import Emulator
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Fault
 from tests.cores.bench import Bench, build
-from tests.cores.programs import SMALL
+from tests.cores.programs import SMALL, WIDE
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.random_graphs import LAYERS, random_graph, random_layer
 
@@ -60,10 +60,18 @@ def test_graphs_under_any_dram_timing(seed):
     assert_exact(random_graph(seed, size=24), BOARD, Bench(build(SMALL, (16, 128)[seed % 2]), **timing))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_graph_on_the_emulator_of_the_largest_array(dtype):
+    graph, board = random_graph(7, dtype=dtype, size=24), BOARD.with_array(32, 32)
+    oracle, samples = Oracle(graph), sample_inputs(graph, count=2)
+    outputs = run_image(compile_graph(oracle.graph, board), board, samples)
+    np.testing.assert_equal(outputs, [oracle.run(inputs) for inputs in samples])
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("array", [(16, 16), (1, 4), (2, 2), (4, 16), (16, 2)])
+@pytest.mark.parametrize("array", [(16, 16), (1, 4), (2, 2), (4, 16), (16, 2), (32, 32)], ids=str)
 def test_graphs_on_other_arrays(array):
     board = BOARDS["ulx3s"].with_array(*array)
-    bench = Bench(build(board.config, 16), stalls=10)
+    bench = Bench(build(board.config, 128 if board.config == WIDE else 16), stalls=10)
     for seed in range(100, 160):
         assert_exact(random_graph(seed, dtype="int8" if seed % 3 else "int16", size=24), board, bench)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from litenpu.cores.primitives import ECP5
+from litenpu.cores.hdl.primitives import ECP5
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Fault
 from litenpu.soc.build import SYNTHESIS

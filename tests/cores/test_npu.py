@@ -10,7 +10,7 @@ import pytest
 from litenpu.emulator.core import Core, CoreFault
 from litenpu.formats.commands import COUNTERS, Compute, Fault, Load, Operand, Region, Segment, Target
 from tests.cores.bench import Bench, build
-from tests.cores.programs import ONE_SUM, SMALL, Program, copy_program, random_program
+from tests.cores.programs import ONE_SUM, SMALL, WIDE, Program, copy_program, random_program
 
 DATA = np.random.default_rng(0).bytes(2048)
 
@@ -26,24 +26,27 @@ def assert_works(core):
 
 
 @pytest.mark.parametrize(
-    ("port_bits", "timing"),
+    ("config", "port_bits", "timing"),
     [
-        (16, dict(stalls=30)),
-        (16, dict(periods=(2, 3), latency=1)),
-        (128, dict(stalls=60, latency=50, periods=(7, 3))),
+        (SMALL, 16, dict(stalls=30)),
+        (SMALL, 16, dict(periods=(2, 3), latency=1)),
+        (SMALL, 128, dict(stalls=60, latency=50, periods=(7, 3))),
+        pytest.param(WIDE, 128, dict(stalls=10), marks=pytest.mark.full),
     ],
+    ids=["stalls", "slow array", "wide port", "32x32"],
 )
-def test_random_commands_equal_the_emulator(port_bits, timing):
-    core = bench(port_bits, **timing)
+def test_random_commands_equal_the_emulator(config, port_bits, timing):
+    core, results = Bench(build(config, port_bits), **timing), config.map_bytes // 2
+    size = 256 * config.cols
     for seed in range(100):
-        program = random_program(SMALL, [port_bits, len(timing), seed])
-        job = program.finish(output=2048)
-        emulator, expected = Core(SMALL), copy.deepcopy(job)
+        program = random_program(config, [port_bits, len(timing), seed])
+        job = program.finish(output=size)
+        emulator, expected = Core(config), copy.deepcopy(job)
         emulator.run(*expected)
         outcome = core.run(*job)
         assert outcome.fault == Fault.NONE, seed
         assert job == expected, seed
-        assert core.read_map(2048, 2048) == emulator.map[2048:], seed
+        assert core.read_map(results, size) == emulator.map[results:][:size], seed
         assert (outcome.command_crc, outcome.data_crc) == (
             zlib.crc32(program.packed()),
             emulator.data_crc,

@@ -9,12 +9,12 @@ from litex.gen import LiteXModule
 from migen import C, Cat, If, Signal
 from migen.fhdl import verilog
 
-from litenpu.cores.bursts import LoadSplitter
-from litenpu.cores.dram_reads import PortReader
+from litenpu.cores.array.window import WindowWalker
+from litenpu.cores.control.regions import Span
+from litenpu.cores.dma.bursts import LoadSplitter
+from litenpu.cores.dma.reads import PortReader
 from litenpu.cores.hdl import fired, sext, signed_less
-from litenpu.cores.line_buffer import WaterLevel
-from litenpu.cores.regions import Span
-from litenpu.cores.window import WindowWalker
+from litenpu.cores.memory.ring import WaterLevel
 from litenpu.formats.commands import Region, Target
 from tests.cores.kit import TINY, command
 
@@ -50,7 +50,7 @@ class Ring(Model):
             top=top, span=span, row_stride=stride, rows=rows, height=self.HEIGHT, ring_bytes=8 * slots
         )
         compute = command(groups=1, pixels=1, segments=1, **window)
-        self.walker = walker = WindowWalker(compute)
+        self.walker = walker = WindowWalker(TINY, compute)
         self.level = level = WaterLevel(compute)
         self.splitter = splitter = LoadSplitter(TINY, dict.fromkeys(Region, Span(C(0, 29), C(0, 29))))
 

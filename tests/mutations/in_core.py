@@ -1,76 +1,90 @@
 from tests.mutations.mutation import Mutation
 
-_LANES = "tests/cores/test_requantiser.py::test_lanes_round_and_saturate_as_tflite_does"
-_POOL = "tests/cores/test_pool.py::test_windows_are_reduced_as_numpy_does"
-_PADDING = "tests/cores/test_operands.py::test_padding_is_injected_around_the_row"
+_LANES = "tests/cores/output/test_requantiser.py::test_lanes_round_and_saturate_as_tflite_does"
+_POOL = "tests/cores/output/test_pool.py::test_windows_are_reduced_as_numpy_does"
+_PADDING = "tests/cores/array/test_operands.py::test_padding_is_injected_around_the_row"
 
 MUTATIONS = [
     Mutation(
-        "unsigned shift in a lane", "cores/requantiser.py", "sext(kept, KEPT_BITS + 7) >>", "kept >>", _LANES
+        "unsigned shift in a lane",
+        "cores/output/requantiser.py",
+        "sext(kept, KEPT_BITS + 7) >>",
+        "kept >>",
+        _LANES,
     ),
     Mutation(
-        "a lane does not round", "cores/requantiser.py", "Cat(1, command.zero", "Cat(0, command.zero", _LANES
+        "a lane does not round",
+        "cores/output/requantiser.py",
+        "Cat(1, command.zero",
+        "Cat(0, command.zero",
+        _LANES,
     ),
-    Mutation("a lane rounds once", "cores/requantiser.py", "[:bits] + nudge", "[:bits]", _LANES),
+    Mutation("a lane rounds once", "cores/output/requantiser.py", "[:bits] + nudge", "[:bits]", _LANES),
     Mutation(
-        "unsigned pool compare", "cores/pool.py", "signed_less(old[:16], value)", "(old[:16] < value)", _POOL
+        "unsigned pool compare",
+        "cores/output/pool.py",
+        "signed_less(old[:RESULT_BITS], value)",
+        "(old[:RESULT_BITS] < value)",
+        _POOL,
     ),
-    Mutation("the average does not round", "cores/pool.py", "halves + 1", "halves", _POOL),
-    Mutation("padding one byte late", "cores/operands.py", "width - column", "width - column + 1", _PADDING),
+    Mutation("the average does not round", "cores/output/pool.py", "halves + 1", "halves", _POOL),
+    Mutation(
+        "padding one byte late", "cores/array/operands.py", "width - column", "width - column + 1", _PADDING
+    ),
     Mutation(
         "padding one row late",
-        "cores/window.py",
+        "cores/array/window.py",
         "placed.row >= command.height",
         "placed.row > command.height",
-        "tests/cores/test_window.py::test_steps_follow_the_loop_nest",
+        "tests/cores/array/test_window.py::test_steps_follow_the_loop_nest",
     ),
     Mutation(
         "the window reader ignores ready",
-        "cores/window.py",
+        "cores/array/window.py",
         "(steps.last & source.ready)",
         "steps.last",
-        "tests/cores/test_window.py::test_steps_follow_the_loop_nest",
+        "tests/cores/array/test_window.py::test_steps_follow_the_loop_nest",
     ),
     Mutation(
         "the writer ignores ready",
-        "cores/writer.py",
+        "cores/output/writer.py",
         "advance, fill.ready",
         "advance, 1",
-        "tests/cores/test_writer.py::test_pieces_arrive_at_any_alignment",
+        "tests/cores/output/test_writer.py::test_pieces_arrive_at_any_alignment",
     ),
     Mutation(
         "a write may spill over its region",
-        "cores/writer.py",
+        "cores/output/writer.py",
         "word == final",
         "word == size",
-        "tests/cores/test_writer.py::test_a_piece_outside_its_region_is_not_written",
+        "tests/cores/output/test_writer.py::test_a_piece_outside_its_region_is_not_written",
     ),
     Mutation(
         "the ring takes a row too many",
-        "cores/bursts.py",
+        "cores/dma/bursts.py",
         "row >= limit",
         "row > limit",
-        "tests/cores/test_loader.py::test_a_ring_is_filled_only_as_far_as_rows_are_freed",
+        "tests/cores/dma/test_loader.py::test_a_ring_is_filled_only_as_far_as_rows_are_freed",
     ),
     Mutation(
         "the input term is left in",
-        "cores/mac_array.py",
+        "cores/array/macs.py",
         "total - input_term",
         "total",
-        "tests/cores/test_mac_array.py::test_dense_sums_equal_a_matrix_product_and_the_weight_term",
+        "tests/cores/array/test_macs.py::test_dense_sums_equal_a_matrix_product_and_the_weight_term",
     ),
     Mutation(
         "a barrier does not wait",
-        "cores/sequencer.py",
+        "cores/control/sequencer.py",
         "(load.barrier | ring)",
         "ring",
-        "tests/cores/test_sequencer.py::test_commands_wait_for_what_they_depend_on_and_no_more",
+        "tests/cores/control/test_sequencer.py::test_commands_wait_for_what_they_depend_on_and_no_more",
     ),
     Mutation(
         "a fence overtakes its writes",
-        "cores/dram_port.py",
+        "cores/dma/port.py",
         "write.last, drained,",
         "write.last, 1,",
-        "tests/cores/test_dram_port.py::test_reads_and_writes_share_a_port_of_any_width",
+        "tests/cores/dma/test_port.py::test_reads_and_writes_share_a_port_of_any_width",
     ),
 ]

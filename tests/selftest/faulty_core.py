@@ -1,7 +1,6 @@
 """The core's RTL with registers that plant a fault in any multiplier or block RAM, so one build has all."""
 
 import functools
-import hashlib
 import json
 import zlib
 from enum import IntEnum
@@ -13,10 +12,9 @@ from filelock import FileLock
 from litex.soc.interconnect.csr import CSRStorage
 from migen import If, Mux, Signal
 
-from litenpu import cores, formats
 from litenpu.cores.hdl import register, wire
+from litenpu.cores.hdl.primitives import BlockRam, Primitives
 from litenpu.cores.npu import NPU
-from litenpu.cores.primitives import BlockRam, Primitives
 from litenpu.formats.commands import Region
 from litenpu.formats.device import Findings
 from litenpu.formats.image import HEADER
@@ -25,14 +23,14 @@ from tests.cores import bench
 
 UNITS = {
     "MacArray": "multipliers",
-    "Requantiser": "lanes",
+    "Lane": "lanes",
     "PoolUnit": "pool",
     "segments": "segment memory",
     "map": "map memory",
     "weights": "weight memory",
     "constants": "constant memory",
     "tables": "tables",
-    "partials": "pool memory",
+    "pool": "pool memory",
 }
 
 
@@ -61,20 +59,22 @@ class Planter(Primitives):
         return self.csrs[name].storage
 
     def _new_site(self, module, **description):
-        here = register(module, Mux(self["site"] == len(self.sites), self["kind"], Kind.NONE), 3)
+        here = register(
+            module, "planted_kind", Mux(self["site"] == len(self.sites), self["kind"], Kind.NONE), 3
+        )
         self.sites.append(description)
         return here
 
     def _stuck(self, module, value, bits, active):
-        mask = wire(module, Mux(active, self.mask[:bits], 0), bits)
-        return wire(module, Mux(self["level"][0], value | mask, value & ~mask), bits)
+        mask = wire(module, "planted_mask", Mux(active, self.mask[:bits], 0), bits)
+        return wire(module, "planted", Mux(self["level"][0], value | mask, value & ~mask), bits)
 
-    def multiply(self, module, a, b, bits, enable, clear=None):
+    def multiply(self, module, name, a, b, bits, enable, clear=None):
         unit = UNITS[type(module).__name__]
         kind = self._new_site(module, unit=unit, bits=bits)
         a, b = (self._stuck(module, v, bits, kind == k) for v, k in ((a, Kind.FIRST), (b, Kind.SECOND)))
-        enable = wire(module, Mux(kind == Kind.ENABLE, self.wrong_enables[unit], enable), 1)
-        product = super().multiply(module, a, b, bits, enable, clear)
+        enable = wire(module, "planted_enable", Mux(kind == Kind.ENABLE, self.wrong_enables[unit], enable), 1)
+        product = super().multiply(module, name, a, b, bits, enable, clear)
         return self._stuck(module, product, 2 * bits, kind == Kind.OUTPUT)
 
     def block_ram(self):
@@ -107,20 +107,16 @@ class Planter(Primitives):
         datapath = npu.engine.datapath
         npu.sync += [bit.eq((self["low"] <= at) & (at < self["high"])) for at, bit in enumerate(self.mask)]
         npu.comb += [
-            self.wrong_enables["multipliers"].eq(datapath.requantiser._multiplying),
+            self.wrong_enables["multipliers"].eq(datapath.requantiser.enable),
             self.wrong_enables["lanes"].eq(datapath.pool.enable),
-            self.wrong_enables["pool"].eq(datapath.requantiser._multiplying),
+            self.wrong_enables["pool"].eq(datapath.requantiser.enable),
         ]
         return npu
 
 
 @functools.cache
 def build(config, port_bits):
-    sources = [*sorted(Path(cores.__file__).parent.glob("*.py")), Path(__file__), Path(bench.__file__)]
-    sources += [bench.HARNESS, *(Path(formats.__file__).with_name(f"{n}.py") for n in ("commands", "config"))]
-    key = hashlib.sha256(b"".join(path.read_bytes() for path in sources) + f"{config}{port_bits}".encode())
-    folder = bench.BUILDS / key.hexdigest()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = bench.folder_for(config, port_bits, Path(__file__))
     with FileLock(folder / "lock"):
         if not (folder / "bench.so").exists():
             planter = Planter()

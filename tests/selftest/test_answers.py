@@ -18,6 +18,7 @@ CORNERS = [
     ULX3S.config,
     BOARDS["ulx3s-25f"].config,
     ULX3S.with_array(2, 2).config,
+    ULX3S.with_array(32, 32).config,
     Config(**SMALLEST),
     Config(rows=1, cols=4, lanes=4, **SMALLEST),
     Config(rows=16, cols=2, lanes=2, map_bytes=1024, constant_entries=4096, pool_slots=4096),
@@ -25,8 +26,8 @@ CORNERS = [
 ARRAYS = [
     board.with_array(rows, cols).config
     for board in (ULX3S, BOARDS["ulx3s-25f"])
-    for rows in (1, 2, 4, 8, 16)
-    for cols in (2, 4, 8, 16)
+    for rows in (1, 2, 4, 8, 16, 32)
+    for cols in (2, 4, 8, 16, 32)
     if rows * cols >= 4
 ]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
-from litenpu.formats.boards import Board
+from litenpu.formats.boards import BOARDS, Board
 from litenpu.formats.commands import CONSTANT, POOL_TOTAL_BITS, TABLE_BYTES, Segment
 from litenpu.formats.config import WORD_BYTES, Config
 
@@ -62,9 +62,22 @@ def _block_rams(config: Config) -> int:
     )
 
 
+def fits(board: Board) -> bool:
+    return resources(board).within(CHIPS[board.name])
+
+
+def verdict(board: Board) -> str:
+    """Whether the array fits, as a sentence or two that also name the best one that does."""
+    config, best = board.config, best_array(board).config
+    elsewhere = (each.with_array(config.rows, config.cols) for each in BOARDS.values())
+    outcome = (
+        "fits" if fits(board) else "does not fit" if any(map(fits, elsewhere)) else "fits none of the boards"
+    )
+    return f"The {config.array} array {outcome}. The best that fits {board.name} is {best.array}."
+
+
 def best_array(board: Board) -> Board:
-    """`board` with the largest array that fits. Among equals, more rows leave the lanes less to do."""
+    """The board with the largest array that fits. Among equals, more rows leave the lanes less to do."""
     sizes = [(1 << rows, 1 << cols) for rows in range(5) for cols in range(1, 5) if rows + cols >= 2]
-    boards = (board.with_array(*size) for size in sizes)
-    fitting = [each for each in boards if resources(each).within(CHIPS[board.name])]
-    return max(fitting, key=lambda each: (each.config.macs, each.config.rows))
+    boards = (BOARDS[board.name].with_array(*size) for size in sizes)
+    return max(filter(fits, boards), key=lambda each: (each.config.macs, each.config.rows))

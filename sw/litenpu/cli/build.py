@@ -5,8 +5,10 @@ from pathlib import Path
 
 import click
 
+from litenpu.analysis.resources import CHIPS, resources, verdict
 from litenpu.cli.console import plain, print_json, print_table
 from litenpu.cli.options import PATH, board_options, json_option
+from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.soc import tools
 from litenpu.soc.build import DEFAULT_SEED, Build, build, load
@@ -39,6 +41,8 @@ def command(
     """
     if cable and not must_load:
         raise click.UsageError("--cable is for --load")
+    if resources(board).dsps > CHIPS[board.name].dsps:  # This count is exact, and the others are not.
+        raise InputError(verdict(board))
     if must_load:
         tools.require("openFPGALoader")
     result = build(board, output, seed=seed, ip_address=ip_address)

@@ -6,7 +6,7 @@ import click
 
 from litenpu.analysis.estimate import estimate
 from litenpu.analysis.figures import HEADERS, NUMBER_COLUMNS
-from litenpu.analysis.resources import CHIPS, best_array, resources
+from litenpu.analysis.resources import CHIPS, best_array, resources, verdict
 from litenpu.cli.console import print_json, print_table
 from litenpu.cli.options import ModelOptions, board_options, json_option, model_options
 from litenpu.formats.boards import Board
@@ -26,7 +26,7 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
     """
     figures = None if model is None else estimate(model.prepare().compile(board), board)
     used, chip = resources(board), CHIPS[board.name]
-    array, best = _size(board), _size(best_array(board))
+    array, best = board.config.array, best_array(board).config.array
     if as_json:
         core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
         sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}
@@ -38,9 +38,4 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
     rows = zip(("DSPs", "block RAMs", "LUTs"), astuple(used), astuple(chip), strict=True)
     cells = [(name, f"{count:,}", f"{limit:,}", f"{count / limit:.0%}") for name, count, limit in rows]
     print_table((f"{board.name}, {array}", "used", "available", "share"), cells, numbers=3)
-    verdict = "fits" if used.within(chip) else "does not fit"
-    click.echo(f"The {array} array {verdict}. The best that fits {board.name} is {best}.")
-
-
-def _size(board: Board) -> str:
-    return f"{board.config.rows}x{board.config.cols}"
+    click.echo(verdict(board))

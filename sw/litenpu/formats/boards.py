@@ -23,9 +23,19 @@ class Board:
         return self.port_bytes_per_cycle * self.system_mhz / self.array_mhz
 
     def with_array(self, rows: int, cols: int) -> "Board":
-        """This board with another array, the same memories, and as many lanes as that array can feed."""
-        lanes = min(self.config.lanes, cols, max(1, rows * cols // 16))
-        return replace(self, config=replace(self.config, rows=rows, cols=cols, lanes=lanes))
+        """This board with another array, and as many lanes as that array can feed.
+
+        The memories stay, unless the array is larger than any board's. Then they grow with it, and so do
+        the lanes.
+        """
+        largest = Config()
+        config = replace(
+            self.config, rows=rows, cols=cols, lanes=min(self.config.lanes, cols, max(1, rows * cols // 16))
+        )
+        if (factor := config.macs // largest.macs) > 1:
+            sizes = {name: factor * getattr(largest, name) for name in ("weight_bytes", "map_bytes")}
+            config = Config(rows, cols, 2 * largest.lanes, **sizes)
+        return replace(self, config=config)
 
 
 _SMALL = Config(rows=8, cols=4, lanes=1, weight_bytes=32 * 1024, map_bytes=16 * 1024)

@@ -12,7 +12,7 @@ MAX_DELAY = 16
 """Depth of the depthwise window registers, in steps."""
 
 POOL_GAP = 4
-"""Fewest cycles from one sum to the next while pooling: the latency of the pool's line buffer."""
+"""Fewest cycles from one sum to the next while pooling: the latency of the pool memory."""
 
 CONFIG = Layout(
     "config",
@@ -22,11 +22,11 @@ CONFIG = Layout(
         Field("cols", 32, "Output channels that the array computes at once."),
         Field("lanes", 32, "Outputs requantised in one cycle."),
         Field("weight_bytes", 32, "Size of the weight memory."),
-        Field("map_bytes", 32, "Size of the map memory, which holds line buffers and whole maps."),
+        Field("map_bytes", 32, "Size of the map memory, which holds whole maps and rings of rows."),
         Field("constant_entries", 32, "Depth of the constant memory. An entry holds one channel a lane."),
         Field("segment_entries", 32, "Depth of the segment memory."),
         Field("tables", 32, "Number of 256-entry look-up tables."),
-        Field("pool_slots", 32, "Depth of the pool's line buffer. A slot holds one channel a lane."),
+        Field("pool_slots", 32, "Depth of the pool memory. A slot holds one channel a lane."),
     ),
 )
 
@@ -37,7 +37,7 @@ def _log2(size: int) -> int:
 
 @dataclass(frozen=True)
 class Config:
-    """The fields are described in `CONFIG`. All are powers of two."""
+    """The fields are described in `CONFIG`. All are powers of two, up to what the bits of a command allow."""
 
     rows: int = 16
     cols: int = 16
@@ -51,11 +51,11 @@ class Config:
 
     def __post_init__(self) -> None:
         limits = {
-            "rows": (1, 16),
-            "cols": (2, 16),
-            "lanes": (1, min(4, self.cols)),
-            "weight_bytes": (1024, 256 * 1024),
-            "map_bytes": (1024, 64 * 1024),
+            "rows": (1, 32),
+            "cols": (2, 32),
+            "lanes": (1, min(8, self.cols)),
+            "weight_bytes": (max(1024, 4 * self.macs), 2048 * 1024),
+            "map_bytes": (1024, 512 * 1024),
             "constant_entries": (16, 4096),
             "segment_entries": (64, 512),
             "tables": (2, 8),
@@ -67,6 +67,11 @@ class Config:
                 raise ValueError(f"{name} must be a power of two from {low} to {high}, not {value}")
         if self.macs < 4:
             raise ValueError(f"the array must have at least 4 MACs, not {self.macs}")
+
+    @property
+    def array(self) -> str:
+        """The array's size, as `--array` takes it."""
+        return f"{self.rows}x{self.cols}"
 
     @property
     def macs(self) -> int:

@@ -116,6 +116,13 @@ def test_estimate_names_the_best_array_that_fits(cli):
     assert "The 16x16 array does not fit. The best that fits ulx3s-25f is 8x4." in outcome.out
 
 
+def test_an_array_that_fits_no_board_is_named_so_and_not_built(cli, tmp_path):
+    verdict = "The 32x32 array fits none of the boards. The best that fits ulx3s is 16x16."
+    assert verdict in cli("estimate", "--array", "32x32").out
+    assert verdict in cli("build", "--array", "32x32", "-o", tmp_path / "build").refusal()
+    assert not (tmp_path / "build").exists()
+
+
 @pytest.mark.parametrize(
     ("board", "built"),
     [

@@ -1,0 +1,1 @@
+"""From a COMPUTE to its sums: window reader, pacer, operand fetch, MACs and drain."""

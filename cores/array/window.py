@@ -1,0 +1,210 @@
+"""The window reader: turns a COMPUTE command and its segments into steps."""
+
+from litex.gen import LiteXModule
+from migen import Cat, If, Mux, Signal
+
+from litenpu.cores import payloads
+from litenpu.cores.hdl import (
+    Loop,
+    Payload,
+    Value,
+    any_of,
+    copy,
+    data_signal,
+    decode,
+    endpoint,
+    fields,
+    fired,
+    register,
+    sext,
+    signal,
+    signed_less,
+    valid_chain,
+    wire,
+)
+from litenpu.cores.memory.records import RecordMemory
+from litenpu.cores.payloads import ROW_BITS
+from litenpu.formats.commands import COUNT_BITS, Compute, Operand, Segment, awaits_ring
+from litenpu.formats.config import Config
+
+
+def visit_payload(config: Config) -> Payload:
+    """One segment at one window position. `first` and `last` mark the ends of the segment list."""
+    return [
+        ("entry", config.segment_bits),
+        ("row", ROW_BITS),
+        ("base", config.map_bits + 1),
+        ("column", Compute.layout(config)["left"].bits),
+        ("group_column", config.column_bits),
+        ("weight", config.weight_bits),
+        ("warmup", 1),
+        *payloads.SUM_FLAGS,
+    ]
+
+
+class WindowWalker(LiteXModule):
+    """The loops over rows, groups, pixels and segments; it only adds.
+
+    `start` begins the command. `source` gives one visit a cycle and can stall. In a ring, each row waits
+    (`starved`) for two cycles, and if a load fills the ring, until `rows_written` covers its window.
+    """
+
+    def __init__(self, config: Config, command: Value) -> None:
+        self.start = Signal()
+        self.rows_written = Signal(COUNT_BITS)
+        self.source = source = endpoint(visit_payload(config))
+        self.starved = Signal()
+        self.busy = Signal()
+
+        segments, pixels, groups, rows = loops = [
+            Loop(self, name, getattr(command, name)) for name in ("segments", "pixels", "groups", "rows")
+        ]
+        first_entry = data_signal(self, "first_entry", len(source.entry))
+        first_column = data_signal(self, "first_column", len(source.column))
+        warmup = data_signal(self, "warmup_left", len(command.warmup))
+        needed = data_signal(self, "rows_needed", ROW_BITS)
+        moved = signal(self, "moved")
+        in_ring = command.ring_bytes != 0
+        loading = register(self, "loading", awaits_ring(command), 1)
+        arrived = ~signed_less(Cat(self.rows_written, 0), needed) | (self.rows_written == command.height)
+        covered = register(self, "covered", arrived | ~loading, 1)
+        self.comb += [
+            source.valid.eq(self.busy & ~self.starved),
+            source.last.eq(segments.last),
+            source.warmup.eq(warmup != 0),
+            source.group_end.eq(pixels.last),
+            source.tail.eq(groups.last),
+        ]
+
+        begin_row = [
+            [target.eq(command.segment) for target in (source.entry, first_entry)],
+            [target.eq(command.left) for target in (source.column, first_column)],
+            source.group_column.eq(0),
+            source.weight.eq(command.weight),
+            warmup.eq(command.warmup),
+            source.first.eq(1),
+            moved.eq(1),
+        ]
+        next_row = [
+            begin_row,
+            rows.advance(),
+            source.row.eq(source.row + command.row_stride),
+            needed.eq(needed + command.row_stride),
+            source.base.eq(source.base[: config.map_bits] + command.row_step),
+            self.starved.eq(in_ring & ~rows.last),
+            self.busy.eq(~rows.last),
+        ]
+        next_group = [
+            groups.advance(),
+            [target.eq(first_entry + command.segment_step) for target in (source.entry, first_entry)],
+            [target.eq(first_column + command.group_step) for target in (source.column, first_column)],
+            source.group_column.eq(source.group_column + command.group_step),
+            source.weight.eq(source.weight + command.weight_step),
+            warmup.eq(command.warmup),
+            If(groups.last, next_row),
+        ]
+        next_pixel = [
+            pixels.advance(),
+            source.entry.eq(first_entry),
+            source.column.eq(source.column + command.pixel_step),
+            If(source.warmup, warmup.eq(warmup - 1)),
+            If(pixels.last, next_group),
+        ]
+        self.sync += [
+            moved.eq(0),
+            If(moved & (source.base >= command.ring_end), source.base.eq(source.base - command.ring_bytes)),
+            If(covered & ~moved, self.starved.eq(0)),
+            If(
+                fired(source),
+                segments.advance(),
+                source.entry.eq(source.entry + 1),
+                source.first.eq(segments.last),
+                If(segments.last, next_pixel),
+            ),
+            If(
+                self.start,
+                [loop.restart() for loop in loops],
+                begin_row,
+                source.row.eq(sext(command.top, ROW_BITS)),
+                needed.eq(sext(command.top, ROW_BITS) + command.span),
+                source.base.eq(command.source),
+                self.starved.eq(in_ring),
+                self.busy.eq(1),
+            ),
+        ]
+
+
+class WindowReader(LiteXModule):
+    """Looks up each visited segment and counts out its steps.
+
+    `fill` writes the segment memory. `source` gives one step a cycle, from five cycles after
+    `walker.start`, and can stall.
+    """
+
+    def __init__(self, config: Config, command: Value) -> None:
+        self.source = source = endpoint(payloads.step(config))
+        self.busy = Signal()
+
+        self.walker = WindowWalker(config, command)
+        self.segments = RecordMemory(config, Segment.layout(config), 1, config.segment_entries)
+        self.fill = self.segments.fill
+
+        advance = self.walker.source.ready
+        valid = valid_chain(self, "visiting", self.walker.source.valid, 3, advance)
+        self.comb += self.busy.eq(any_of([self.walker.busy, *valid[1:], source.valid]))
+
+        # Two cycles: read the segment.
+        segment = fields(Segment.layout(config))
+        (stored,) = self.segments.fetch(advance & valid[0], self.walker.source.entry)
+        self.sync += If(advance, decode(Segment.layout(config), segment, stored))
+        visit = self.walker.source
+        for cycle in 1, 2:
+            earlier, visit = visit, endpoint(visit_payload(config), f"visit_d{cycle}")
+            self.sync += If(
+                advance, copy(earlier, visit, "first", "last", *payloads.names(visit_payload(config)))
+            )
+
+        # One cycle: add it to the window's position.
+        extra = [("warmup", 1), ("count", len(segment.count)), ("row", ROW_BITS)]
+        placed = endpoint([*payloads.step(config), *extra], "placed")
+        base = data_signal(self, "placed_base", config.map_bits + 1)
+        self.sync += If(
+            advance,
+            copy(visit, placed, "first", "last", "warmup", "group_end", "tail"),
+            copy(segment, placed, "fixed", "unsigned", "operand", "shift", "count"),
+            placed.row.eq(visit.row + segment.row),
+            base.eq(Mux(segment.fixed, 0, visit.base[: config.map_bits]) + segment.row_offset),
+            placed.column.eq(Mux(segment.fixed, visit.group_column, visit.column) + segment.column),
+            placed.weight.eq(Mux(segment.operand == Operand.WEIGHTS, visit.weight, 0) + segment.weight),
+        )
+
+        # The steps. Flags that matter only on a segment's last step are worked out a step ahead.
+        steps = Loop(self, "steps", placed.count)
+        ends_sum, ends_row, silent = (data_signal(self, name) for name in ("ends_sum", "ends_row", "silent"))
+        quiet = wire(self, "quiet", placed.warmup | command.hold, 1)
+        self.comb += [
+            advance.eq(~source.valid | (steps.last & source.ready)),
+            source.row_end.eq(ends_row & steps.last),
+        ]
+        self.sync += If(
+            advance,
+            source.valid.eq(valid[3]),
+            steps.restart(),
+            copy(placed, source, "column", "fixed", "unsigned", "operand", "weight", "shift", "tail"),
+            source.base.eq(Mux((base >= command.ring_end) & ~placed.fixed, base - command.ring_bytes, base)),
+            source.outside.eq(placed.row >= command.height),
+            source.first.eq((placed.first | command.each) & ~command.resume),
+            source.last.eq((command.each | (placed.last & (placed.count == 1))) & ~quiet),
+            silent.eq(quiet),
+            ends_sum.eq(placed.last),
+            ends_row.eq(placed.last & placed.group_end & placed.tail),
+        ).Elif(
+            source.ready,
+            steps.advance(),
+            source.column.eq(source.column + command.step),
+            If(source.operand == Operand.WEIGHTS, source.weight.eq(source.weight + 1)),
+            source.first.eq(command.each & ~command.resume),
+            source.last.eq((command.each | (ends_sum & (steps.left == 2))) & ~silent),
+        )
+        ends_group = register(self, "ends_group", placed.last & placed.group_end, 1, advance)
+        self.comb += source.group_end.eq(ends_group & steps.last)

@@ -1,0 +1,1 @@
+"""What runs a program: the sequencer, the regions that it may touch, and the counters."""

@@ -1,0 +1,1 @@
+"""From sums to memory: requantiser, look-up, pool, packer and writer."""
