@@ -1,5 +1,6 @@
 """Runs the commands and the Python in the user guides."""
 
+import dataclasses
 import re
 import shlex
 import shutil
@@ -9,8 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from litenpu.analysis.bench import Benchmark
 from litenpu.cli import COMMANDS, litenpu
 from litenpu.cli.demo import MODEL
+from litenpu.soc.build import Build
+from litenpu.soc.routed.timing import Clock, Crossing
 from tests.sw.cli.kit import ROOT
 from tests.sw.onnx.test_exporters import EXPORTED
 
@@ -57,6 +61,13 @@ def test_the_reference_has_every_option(name):
     assert f"litenpu {name}" in page
     for parameter in litenpu.get_command(None, name).params:
         assert not isinstance(parameter, click.Option) or parameter.opts[0] in page
+
+
+def test_the_reference_has_every_field_of_the_reports():
+    rows = dict(re.findall(r"^\| `(\w+)` \| (`.*)", (ROOT / "docs" / "cli.md").read_text(), re.MULTILINE))
+    for command, records in {"build": (Build, Clock, Crossing), "bench": (Benchmark,)}.items():
+        names = {field.name for record in records for field in dataclasses.fields(record)}
+        assert names <= set(re.findall(r"`(\w+)`", rows[command]))
 
 
 def test_comparing_with_tflite_micro(cli, tmp_path, monkeypatch):

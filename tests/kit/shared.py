@@ -1,4 +1,4 @@
-"""Finds the folder of real models and data: `LITENPU_SHARED`, or `shared` beside the checkout."""
+"""Finds the real models and data of docs/testing.md: in `LITENPU_SHARED`, or `shared` beside the checkout."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,16 @@ import pytest
 SHARED = Path(os.environ.get("LITENPU_SHARED") or Path(__file__).resolve().parents[3] / "shared")
 
 
-def shared_path(relative=""):
-    """A path in that folder. Without the folder the test is skipped, or fails under CI."""
-    if not (SHARED / "models").is_dir():
-        message = f"there are no shared models in {SHARED}; set LITENPU_SHARED"
+def shared_path(pattern):
+    """The one path in that folder that matches. Without it the test is skipped, or fails under CI."""
+    found = list(SHARED.glob(pattern))
+    if not found:
+        message = f"{SHARED} has no {pattern}; see docs/testing.md"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
-    return SHARED / relative
+    (path,) = found
+    return path
 
 
 def shared_model(name):
     """The path of the model called `name`, such as "kws_ref_model.tflite"."""
-    (path,) = shared_path("models").glob(f"*/{name}")
-    return path
+    return shared_path(f"models/*/{name}")

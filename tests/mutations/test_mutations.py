@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.kit.shared import SHARED
 from tests.mutations import in_compiler, in_core, in_firmware
 
 ROOT = Path(__file__).parents[2]
@@ -30,11 +31,7 @@ def test_a_planted_fault_is_caught(mutation, tmp_path):
     source = tree / mutation.path
     source.write_text(source.read_text().replace(mutation.old, mutation.new))
 
-    environment = {
-        "LITENPU_SHARED": str(ROOT.parent / "shared"),
-        **os.environ,
-        "PYTHONPATH": str(tree / "sw"),
-    }
+    environment = {**os.environ, "LITENPU_SHARED": str(SHARED), "PYTHONPATH": str(tree / "sw")}
     command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=line", mutation.test]
     done = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, timeout=1800)
     assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout[-2000:]

@@ -297,7 +297,7 @@ def test_a_server_that_is_no_litex_server_is_named(greeting):
                 connection.recv(1)
 
         threading.Thread(target=greet, daemon=True).start()
-        with pytest.raises(DeviceError, match="No litex_server answers"):
+        with pytest.raises(DeviceError, match=r"No litex_server answers" if greeting else "does not greet"):
             RemoteDevice(*listener.getsockname(), timeout=timeout)
 
 

@@ -34,8 +34,11 @@ def digit(tmp_path):
     return save(tmp_path / "digit.npy", digits()[0] / 255)
 
 
-def test_demo_starts_its_own_simulator(cli):
-    shown = cli("demo").out
+@pytest.mark.parametrize(
+    "options", [(), pytest.param(("--array", "4x4", "--system-mhz", 50), marks=pytest.mark.full)], ids=str
+)
+def test_demo_starts_its_own_simulator(cli, options):
+    shown = cli("demo", *options).out
     assert list(map(int, re.findall(r"class (\d)", shown))) == DIGIT_CLASSES
     assert re.findall(r"[\d,]+ cycles, (\w+)", shown) == ["cold", "warm", "warm", "warm", "warm"]
 
