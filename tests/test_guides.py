@@ -55,6 +55,20 @@ def test_python(monkeypatch, capsys):
     assert re.fullmatch(r"0 \d+\n0\n", capsys.readouterr().out)
 
 
+def test_the_tutorial_quotes_real_output(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    quoted = 0
+    for language, text in re.findall(
+        r"```(sh|text)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
+    ):
+        if language == "sh":
+            output = cli(*text.replace("lenet.lnpu", str(tmp_path / "lenet.lnpu")).split()[1:]).out
+        else:
+            assert re.search(".*".join(map(re.escape, text.split("..."))), output), text
+            quoted += 1
+    assert quoted >= 6
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_every_option(name):
     page = (ROOT / "docs" / "cli.md").read_text()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from litenpu.compiler.layers import Convolution, CpuKernel, Elementwise
+from litenpu.compiler.layers import CpuKernel
 from litenpu.emulator.kernels import run_kernel
 from litenpu.formats.commands import Pool, Rounding
 
@@ -17,7 +17,7 @@ class Evaluation:
         for layer in network.layers:
             if isinstance(layer, CpuKernel):
                 result = run_kernel(layer.kind, layer.parameters, self._bytes(layer.input).tobytes())
-                self._bytes(layer.output)[:] = np.frombuffer(result, np.uint8)
+                self._bytes(layer.writes)[:] = np.frombuffer(result, np.uint8)
             else:
                 self._array(layer.output)[...] = self._compute(layer)
         self.outputs = [self.value(binding) for binding in network.outputs]
@@ -36,23 +36,22 @@ class Evaluation:
         return np.ndarray(shape, f"<i{view.itemsize}", self._bytes(view.buffer), view.offset, pitches)
 
     def _compute(self, layer):
-        if isinstance(layer, Elementwise):
+        if layer.kind == "elementwise":
             values = [self._array(view).astype(np.int64) for view in layer.inputs]
             total = sum(value * factor for value, factor in zip(values, layer.coefficients, strict=True))
             return scaled(total + (values[0] * values[1] if layer.product else 0), layer.scale)
         taps = self._taps(layer)
-        if isinstance(layer, Convolution):
-            return scaled(
-                sum(_weigh(tap, layer.weights[:, y, x], layer.groups) for y, x, tap in taps), layer.scale
-            )
+        if layer.weights is not None:
+            groups = len(set(layer.origins))
+            return scaled(sum(_weigh(tap, layer.weights[:, y, x], groups) for y, x, tap in taps), layer.scale)
         stack = np.array([tap for _, _, tap in taps])
-        if layer.mode is Pool.AVERAGE:
+        if not layer.pick:
             return scaled(stack.sum(0), layer.scale)
-        return (np.max if layer.mode is Pool.MAX else np.min)(scaled(stack, layer.scale), axis=0)
+        return (np.max if layer.pick is Pool.MAX else np.min)(scaled(stack, layer.scale), axis=0)
 
     def _taps(self, layer):
         """For each place in the kernel, the input that every output sees there."""
-        window, source = layer.window, self._array(layer.input).astype(np.int64)
+        window, source = layer.window, self._array(layer.inputs[0]).astype(np.int64)
         bordered = np.pad(source, ((0, 1), (0, 1), (0, 0)), constant_values=window.pad_value)
 
         def positions(axis, tap, count):

@@ -2,7 +2,7 @@ from tests.mutations.mutation import Mutation
 
 _OPERATORS = "sw/litenpu/compiler/operators"
 _LOWERING = "sw/litenpu/compiler/lowering"
-_SCHEDULE = "sw/litenpu/compiler/schedule"
+_PLANNING = "sw/litenpu/compiler/planning"
 _TESTS = "tests/sw/lowering"
 _COMPILED = f"{_TESTS}/test_random.py::test_compiled_graphs"
 _BOUNDARIES = f"{_TESTS}/test_convolution.py::test_biases_on_rounding_boundaries"
@@ -59,24 +59,31 @@ MUTATIONS = [
     ),
     Mutation(
         "the low byte of an int16 is signed",
-        f"{_SCHEDULE}/recipe.py",
-        "segment._replace(unsigned=True)",
-        "segment",
+        f"{_PLANNING}/steps.py",
+        "r._replace(unsigned=True)",
+        "r",
         _COMPILED,
     ),
     Mutation(
         "the shared multiplier's term is taken off once for int16",
-        f"{_SCHEDULE}/recipe.py",
-        "recipe.excess * 257",
-        "recipe.excess",
+        "sw/litenpu/compiler/emission/packing.py",
+        "bias - uses * pairs",
+        "bias - pairs",
         _COMPILED,
     ),
     Mutation(
         "a buffer is freed before its last reader",
-        f"{_SCHEDULE}/placement.py",
-        "else index, index + 1)",
-        "else index, index + (buffer is stage.writes))",
-        "tests/sw/schedule/test_random.py::test_random_graph",
+        f"{_PLANNING}/placement.py",
+        "range(birth, index + 1)",
+        "range(birth, index + (buffer is group.layers[-1].writes))",
+        "tests/sw/planning/test_random.py::test_random_graph",
+    ),
+    Mutation(
+        "a cascade's ring is a row short",
+        f"{_PLANNING}/cascades/rows.py",
+        "turns[writer].stop - rows.start",
+        "turns[writer].stop - rows.start - 1",
+        "tests/sw/planning/test_cascades.py::test_random_chain",
     ),
     Mutation(
         "the emulator's lanes round once",

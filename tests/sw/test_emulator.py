@@ -13,7 +13,7 @@ from litenpu.formats.commands import Compute, Fault, Load, Region, Target
 from litenpu.formats.image import HEADER
 from tests.cores.programs import SMALL, random_program
 from tests.kit.evaluator import Evaluation
-from tests.sw.schedule.networks import ULX3S, Sketch, compiled, random_inputs
+from tests.sw.planning.networks import ULX3S, Sketch, compiled, random_inputs
 
 CONFIG = ULX3S.config
 GOOD_LOAD = Load(target=Target.MAP, region=Region.INPUT, length=8).pack(CONFIG)

@@ -69,7 +69,7 @@ def _program(
     records, busy = [], 0.0
     for command in read_commands(image[step.offset : step.offset + step.size], board.config):
         if isinstance(command, Load):
-            transfer = timing.transfer(vars(command), board)
+            transfer = timing.transfer(command, board)
             timeline.load(transfer, command.barrier)
             totals["read_bytes"] += Load.SIZE + transfer.size
             if command.target == Target.SEGMENTS:
@@ -81,7 +81,7 @@ def _program(
             continue
         lists = range(command.groups if command.segment_step else 1)
         firsts = (command.segment + group * command.segment_step for group in lists)
-        work = timing.work(vars(command), [sum(counts[at : at + command.segments]) for at in firsts], board)
+        work = timing.work(command, [sum(counts[at : at + command.segments]) for at in firsts], board)
         timeline.compute(work, command.wait)
         busy += max(work.cycles, work.write_cycles)
         totals["steps"] += work.steps

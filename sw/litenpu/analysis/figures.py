@@ -1,5 +1,6 @@
 """The figures of one inference, layer by layer. Measuring and estimating both give these."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -116,13 +117,12 @@ class Figures:
 
 def by_layer(image: Image, records: Sequence[Mapping[str, int]]) -> tuple[LayerFigures, ...]:
     """From the running totals after each COMPUTE, which restart with each program, to each layer's part."""
-    figures, count, step = [], 0, None
-    for layer in image.layers:
-        if layer.computes:
-            before: Mapping[str, int] = records[count - 1] if layer.step == step else {}
-            count, step = count + layer.computes, layer.step
-            gains = {
-                name: (total - before.get(name, 0)) % (1 << 32) for name, total in records[count - 1].items()
-            }
-            figures.append(LayerFigures(layer, **gains))
-    return tuple(figures)
+    gains: dict[int, Counter[str]] = defaultdict(Counter)
+    for count, (index, totals) in enumerate(zip(image.order, records, strict=True)):
+        gains[index].update(totals)
+        if count and image.layers[image.order[count - 1]].step == image.layers[index].step:
+            gains[index].subtract(records[count - 1])
+    return tuple(
+        LayerFigures(image.layers[index], **{name: gain % (1 << 32) for name, gain in own.items()})
+        for index, own in sorted(gains.items())
+    )

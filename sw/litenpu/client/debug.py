@@ -24,8 +24,12 @@ def verify(session: Session, arrays: Sequence[NDArray[Any]], result: Result) -> 
         found, expected = (_layer_output(each, layer, inputs) for each in (session, reference))
         wrong = np.flatnonzero(found != expected)
         if wrong.size:
+            cascade = f", unless one of its cascade from layer {layer.first + 1} on is" * (
+                layer.first + 1 < number
+            )
             raise DeviceError(
-                f"Layer {number} of {len(layers)}, {layer.name!r}, is the first to differ from the emulator: "
+                f"Layer {number} of {len(layers)}, {layer.name!r}, is the first to differ from the emulator"
+                f"{cascade}: "
                 f"{wrong.size} of {found.size} bytes, from byte {wrong[0]} ({found[wrong[0]]} and not "
                 f"{expected[wrong[0]]}); check that the bitstream meets timing and matches this LiteNPU."
             )

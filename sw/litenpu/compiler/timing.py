@@ -5,11 +5,11 @@ The compiler makes its choices with it, and `estimate` reports it. Times are in 
 
 import math
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import Compute, Load, Target
+from litenpu.formats.commands import Compute, Load
 from litenpu.formats.config import POOL_GAP, WORD_BYTES, Config
 
 COMMAND_GAP = 55
@@ -90,51 +90,51 @@ def _moved(unit: int, address: int, size: int, *pitches: int) -> float:
     return unit * sum(-(-(start + size) // unit) for start in starts) / len(starts)
 
 
-def transfer(load: Mapping[str, int], board: Board) -> Transfer:
-    rows = load["rows"]
-    row = load["address"], load["length"], load["pitch"]
+def transfer(load: Load, board: Board) -> Transfer:
+    rows = load.rows
+    row = load.address, load.length, load.pitch
     size = round(rows * _moved(WORD_BYTES, *row))
     moved = rows * _moved(max(WORD_BYTES, board.port_bits // 8), *row)
     cycles = max(moved / bandwidth(board), rows * ROW_CYCLES)
-    return Transfer(size, cycles, rows, load["ring_rows"] if load["target"] == Target.RING else 0)
+    return Transfer(size, cycles, rows, load.ring_rows)
 
 
-def work(command: Mapping[str, int], steps: Sequence[int], board: Board) -> Work:
+def work(command: Compute, steps: Sequence[int], board: Board) -> Work:
     """`steps` is the length of a sum, for each group or for all of them."""
-    rows, groups, width = command["rows"], command["groups"], command["group_width"]
+    rows, groups, width = command.rows, command.groups, command.group_width
     lengths = list(steps) * (groups // len(steps))
-    row_cycles = _group_cycles(command, lengths[-1], command["tail"], board.config)
+    row_cycles = _group_cycles(command, lengths[-1], command.tail, board.config)
     row_cycles += sum(
         count * _group_cycles(command, length, width, board.config)
         for length, count in Counter(lengths[:-1]).items()
     )
-    row_cycles += RING_ROW_GAP if command["ring_bytes"] else 0
+    row_cycles += RING_ROW_GAP if command.ring_bytes else 0
     write_bytes, write_cycles = _writes(command, board)
     overhead = COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0)
     return Work(
-        rows * command["pixels"] * sum(lengths),
+        rows * command.pixels * sum(lengths),
         rows * row_cycles + overhead,
         overhead,
         write_bytes,
         write_cycles,
         rows,
-        command["row_stride"],
-        command["span"],
-        max(0, command["top"] + command["span"]),
+        command.row_stride,
+        command.span,
+        max(0, command.top + command.span),
     )
 
 
-def _writes(command: Mapping[str, int], board: Board) -> tuple[int, float]:
+def _writes(command: Compute, board: Board) -> tuple[int, float]:
     """The bytes that a COMPUTE writes to DRAM, and the cycles for which that takes the port."""
-    if not command["to_dram"] or command["hold"]:
+    if not command.to_dram or command.hold:
         return 0, 0.0
-    pixels = command["rows"] // command["pool_height"] * command["out_pixels"]
-    whole, tail = (command[name] << command["wide_output"] for name in ("group_width", "tail"))
-    groups, step, dram = command["groups"], command["out_pixel_step"], dram_of(board)
-    pitches = command["out_row_step"], command["out_group_step"], step
+    pixels = command.rows // command.pool_height * command.out_pixels
+    whole, tail = command.group_width << command.wide_output, command.tail << command.wide_output
+    groups, step, dram = command.groups, command.out_pixel_step, dram_of(board)
+    pitches = command.out_row_step, command.out_group_step, step
 
     def moved(size: int) -> float:
-        touched = _moved(board.port_bits // 8, command["address"], size, *pitches)
+        touched = _moved(board.port_bits // 8, command.address, size, *pitches)
         return min(touched, max(size, step)) if step and groups == 1 else touched  # Neighbours share a word.
 
     misses = groups * min(1, step / dram.page_bytes) if step > whole else 0
@@ -145,11 +145,11 @@ def _writes(command: Mapping[str, int], board: Board) -> tuple[int, float]:
     return pixels * ((groups - 1) * whole + tail), pixels * cycles
 
 
-def _group_cycles(command: Mapping[str, int], steps: int, columns: int, config: Config) -> int:
-    drain = max(-(-columns // config.lanes), POOL_GAP if command["pool"] else 1)
-    if command["each"]:
-        return command["pixels"] * steps * drain
-    return (command["pixels"] - command["warmup"]) * max(steps, drain) + command["warmup"] * steps
+def _group_cycles(command: Compute, steps: int, columns: int, config: Config) -> int:
+    drain = max(-(-columns // config.lanes), POOL_GAP if command.pool else 1)
+    if command.each:
+        return command.pixels * steps * drain
+    return (command.pixels - command.warmup) * max(steps, drain) + command.warmup * steps
 
 
 class Timeline:

@@ -96,6 +96,9 @@ class Layer:
     macs: int
     """Its multiplications by weights other than zero."""
     output: Place
+    """Inside a cascade, only what its last turn wrote."""
+    first: int
+    """The first layer of its cascade, or else itself."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,8 @@ class Image:
     tensors: tuple[Port, ...] = ()
     """Compiled with `fuse=False`: every intermediate result, all of which stand in DRAM after a run."""
     allocations: tuple[Allocation, ...] = ()
+    order: tuple[int, ...] = ()
+    """The layer of each COMPUTE command, in the order in which they run."""
     version: int = VERSION
 
     def suits(self, config: Config) -> bool:

@@ -12,7 +12,7 @@ from litenpu.compiler import compile_graph
 from litenpu.compiler.layers import Window
 from litenpu.models import read_model
 from tests.kit.shared import shared_model
-from tests.sw.schedule.networks import Sketch, compiled
+from tests.sw.planning.networks import Sketch, compiled
 
 ORIGINAL_LENET = Path(__file__).parents[3] / "examples" / "lenet5" / "original_int8.tflite"
 

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import socket
+from dataclasses import replace
 from importlib import metadata
 
 import numpy as np
@@ -12,6 +13,8 @@ from PIL import Image
 
 from litenpu.cli import COMMANDS, execute
 from litenpu.cli.demo import DIGITS, MODEL
+from litenpu.formats.program import read_commands, read_steps
+from litenpu.image import Image as Compiled
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.shared import shared_model
@@ -104,6 +107,25 @@ def test_compiled_image_runs_on_any_board(cli, digit, tmp_path):
     assert cli("compile", FLOAT_LENET, "--calibrate", DIGITS, "-o", image).status == 0
     for board in (("--board", "ulx3s"), ("--board", "ulx3s-25f"), ("--array", "2x2")):
         assert cli("run", image, digit, *EMULATOR, *board, "--json").json["results"][0]["class"] == 2
+
+
+def test_explain_shows_each_layer_and_every_command_of_the_image(cli, tmp_path):
+    g = GraphBuilder()
+    source = replace(g.input(1, 60, 40, 8), name="a\x1b[2J\nLayer")
+    wide = g.depthwise(g.conv(source, 48), kernel=3)
+    graph = replace(g.graph(g.conv(wide, 8)), inputs=(source,))
+    model, path = save_model(tmp_path / "block.tflite", graph), tmp_path / "block.lnpu"
+    text = cli("compile", model, "-o", path, "--explain").out
+    image = Compiled.from_bytes(path.read_bytes())
+    programs = [image.device[step.offset :][: step.size] for step in read_steps(image.device)]
+    commands = [
+        f"{step}.{index} {command}"
+        for step, program in enumerate(programs)
+        for index, command in enumerate(read_commands(program, image.config))
+    ]
+    assert sorted(re.findall(r"^    (\d+\.\d+ .*)", text, re.MULTILINE)) == sorted(commands)
+    assert text.count("\nLayer") == text.count("in a cascade") == text.count("  estimated: ") == 3
+    assert "\x1b" not in text
 
 
 def test_compile_to_c(cli, tmp_path):

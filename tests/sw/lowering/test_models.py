@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from litenpu.compiler.layers import Elementwise
 from litenpu.compiler.lowering import check, lower, needs_calibration
 from litenpu.errors import InputError
 from litenpu.importers import read_tflite
@@ -40,7 +39,7 @@ def test_large_model_is_exact(name, fuse):
 @pytest.mark.parametrize(("name", "count"), [("pretrainedResnet_quant", 3), (LARGE_MODELS[2], 10)])
 def test_each_residual_add_is_one_pass(name, count):
     layers = lower(read_tflite(load(name))).layers
-    assert [len(layer.inputs) for layer in layers if isinstance(layer, Elementwise)] == [2] * count
+    assert [len(layer.inputs) for layer in layers if layer.kind == "elementwise"] == [2] * count
 
 
 def test_lstm_is_refused_and_the_rest_is_placed():

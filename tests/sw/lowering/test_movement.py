@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-from litenpu.compiler.layers import Convolution
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import sample_inputs
@@ -120,7 +119,7 @@ def test_producers_write_into_a_concatenation():
     x = g.input(1, 6, 5, 3)
     inner = g.concatenate([g.conv(x, 4), g.unary("TANH", g.conv(x, 5, 3))])
     graph = g.graph(g.concatenate([g.depthwise(x), inner]))
-    assert [type(layer) for layer in assert_lowering_exact(graph).layers] == [Convolution] * 3
+    assert [layer.kind for layer in assert_lowering_exact(graph).layers] == ["convolution"] * 3
     assert_exact(graph)
 
 

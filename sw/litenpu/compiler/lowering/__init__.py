@@ -9,7 +9,7 @@ from litenpu.compiler.layers import Binding, Buffer, Network
 from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
 from litenpu.compiler.lowering.arrays import Array
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.fusion import fuse_layers, written
+from litenpu.compiler.lowering.fusion import fuse_layers
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.record import Place
 from litenpu.compiler.passes import simplify
@@ -49,7 +49,7 @@ def lower(graph: Graph, *, fuse: bool = True) -> Network:
     inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
     outputs = _bind_outputs(builder, {binding.buffer for binding in inputs})
     layers = fuse_layers(builder.layers, [port.buffer for port in outputs]) if fuse else builder.layers
-    computed = set(map(written, layers))
+    computed = {layer.writes for layer in layers}
     tensors = (Binding(tensor, buffer) for tensor, buffer in builder.buffers.items() if buffer in computed)
     return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from litenpu.compiler.layers import Buffer, CpuKernel, Elementwise, Layer, Scale, View
+from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
 from litenpu.compiler.lowering.arrays import Array, paired_views
 from litenpu.compiler.lowering.overflow import check_sums
 from litenpu.compiler.lowering.scales import INT8_VALUES, limits, table_scale, unit_scale
@@ -26,7 +26,7 @@ class Builder:
         self.graph = graph
         self.readers = graph.readers()
         self.name = ""
-        self.layers: list[Layer] = []
+        self.layers: list[Layer | CpuKernel] = []
         self.buffers: dict[Tensor, Buffer] = {}
         self.inner: dict[Tensor, Tensor] = {}
         self._functions: dict[Tensor, tuple[Tensor, Integers]] = {}
@@ -59,7 +59,7 @@ class Builder:
         buffer = Buffer(f"{self.name} (constant)", values.nbytes, values.tobytes())
         return Array.dense(buffer, values.itemsize, values.shape)
 
-    def emit(self, layer: Layer) -> None:
+    def emit(self, layer: Layer | CpuKernel) -> None:
         FEW_LAYERS.require(len(self.layers) < MAX_LAYERS)
         if not isinstance(layer, CpuKernel):
             check_sums(layer)
@@ -78,7 +78,9 @@ class Builder:
         if output is None:
             like = max(views, key=lambda view: view.height * view.width)
             output = self.temporary(like.itemsize, (1, like.height, like.width, like.channels)).maps()[0]
-        self.emit(Elementwise(self.name, views, output, scale, tuple(factor for _, factor in terms), product))
+        self.emit(
+            Layer.elementwise(self.name, views, output, scale, tuple(factor for _, factor in terms), product)
+        )
         return output
 
     def apply(self, scale: Scale, source: Tensor, result: Tensor) -> None:

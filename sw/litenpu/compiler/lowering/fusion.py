@@ -7,36 +7,36 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.layers import Buffer, Convolution, CpuKernel, Elementwise, Layer, Pooling, Scale, View
+from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
 from litenpu.compiler.lowering.scales import INT8_VALUES, limits, unit_scale
-from litenpu.formats.commands import Pool, Rounding
+from litenpu.formats.commands import Rounding
 
 
-def fuse_layers(layers: Sequence[Layer], outputs: Sequence[Buffer]) -> list[Layer]:
+def fuse_layers(layers: Sequence[Layer | CpuKernel], outputs: Sequence[Buffer]) -> list[Layer | CpuKernel]:
     """Layers that give the same `outputs`. A buffer that is still written holds what it held before."""
     needed, live = set(outputs), []
     for layer in reversed(layers):
-        if written(layer) in needed:
+        if layer.writes in needed:
             live.append(layer)
-            needed.update(_sources(layer))
-    reads = Counter([*outputs, *(buffer for layer in live for buffer in _sources(layer))])
+            needed.update(layer.reads)
+    reads = Counter([*outputs, *(buffer for layer in live for buffer in layer.reads)])
     return _hoist_tables(_absorb_copies(live[::-1], reads), reads)
 
 
-def _writers(layers: Sequence[Layer]) -> defaultdict[Buffer, list[int]]:
+def _writers(layers: Sequence[Layer | CpuKernel]) -> defaultdict[Buffer, list[int]]:
     writers = defaultdict(list)
     for position, layer in enumerate(layers):
-        writers[written(layer)].append(position)
+        writers[layer.writes].append(position)
     return writers
 
 
-def _absorb_copies(layers: Sequence[Layer], reads: Counter[Buffer]) -> list[Layer]:
+def _absorb_copies(layers: Sequence[Layer | CpuKernel], reads: Counter[Buffer]) -> list[Layer | CpuKernel]:
     """Each byte is written once, so writing it earlier is safe. Going backwards joins chains of tables."""
     writers = _writers(layers)
     current = dict(enumerate(layers))
     for position in reversed(range(len(layers))):
         copy = current[position]
-        if not isinstance(copy, Elementwise) or not _is_copy(copy) or reads[copy.inputs[0].buffer] > 1:
+        if isinstance(copy, CpuKernel) or not _is_copy(copy) or reads[copy.inputs[0].buffer] > 1:
             continue
         changed = {n: _absorb(current[n], copy) for n in writers[copy.inputs[0].buffer]}
         if changed and all(changed.values()):
@@ -47,25 +47,28 @@ def _absorb_copies(layers: Sequence[Layer], reads: Counter[Buffer]) -> list[Laye
     return list(current.values())
 
 
-def _hoist_tables(layers: list[Layer], reads: Counter[Buffer]) -> list[Layer]:
+def _hoist_tables(layers: list[Layer | CpuKernel], reads: Counter[Buffer]) -> list[Layer | CpuKernel]:
     """Move the clamp and the table of a max or min pool into its producer, so that it can run on the fly."""
     writers = _writers(layers)
     for position, pool in enumerate(layers):
-        if not isinstance(pool, Pooling) or pool.mode is Pool.AVERAGE or pool.input.itemsize != 1:
+        if isinstance(pool, CpuKernel) or not pool.pick or pool.itemsize != 1:
             continue
         table = INT8_VALUES.clip(pool.scale.low, pool.scale.high).astype(np.int8)
         table = table if pool.scale.table is None else pool.scale.table[table]
-        old = pool.input.buffer
+        old = pool.inputs[0].buffer
         if (table == INT8_VALUES).all() or reads[old] > 1 or len(writers[old]) != 1:
             continue
         producer = layers[writers[old][0]]
-        if isinstance(producer, Convolution | Elementwise):
+        if isinstance(producer, Layer) and producer.kind != "pool":
             new = Buffer(old.name, old.size)
             output, scale = replace(producer.output, buffer=new), _then(producer.scale, table)
             layers[writers[old][0]] = replace(producer, output=output, scale=scale)
             window = replace(pool.window, pad_value=int(table[pool.window.pad_value]))
             layers[position] = replace(
-                pool, input=replace(pool.input, buffer=new), window=window, scale=unit_scale(limits(1))
+                pool,
+                inputs=(replace(pool.inputs[0], buffer=new),),
+                window=window,
+                scale=unit_scale(limits(1)),
             )
     return layers
 
@@ -74,25 +77,15 @@ def _then(scale: Scale, table: NDArray[np.int8]) -> Scale:
     return replace(scale, table=table if scale.table is None else table[scale.table])
 
 
-def written(layer: Layer) -> Buffer:
-    return layer.output if isinstance(layer, CpuKernel) else layer.output.buffer
-
-
-def _sources(layer: Layer) -> list[Buffer]:
-    if isinstance(layer, Elementwise):
-        return [view.buffer for view in layer.inputs]
-    return [layer.input if isinstance(layer, CpuKernel) else layer.input.buffer]
-
-
-def _is_copy(layer: Elementwise) -> bool:
+def _is_copy(layer: Layer) -> bool:
     """Whether it reads a whole buffer in order, and changes values by its table alone."""
-    if layer.coefficients != (1,):
+    if layer.kind != "elementwise" or layer.coefficients != (1,):
         return False
     source, scale = layer.inputs[0], layer.scale
     return (
         _is_dense(source)
-        and source.height * source.width * source.channels * source.itemsize == source.buffer.size
-        and (source.height, source.width) == (layer.output.height, layer.output.width)
+        and source.extent == source.buffer.size
+        and source.size == layer.output.size
         and source.itemsize == layer.output.itemsize
         and (scale.rounding, scale.zero_point) == (Rounding.ONCE, 0)
         and (scale.low, scale.high) == limits(source.itemsize)
@@ -106,10 +99,10 @@ def _is_linear(view: View) -> bool:
 
 
 def _is_dense(view: View) -> bool:
-    return _is_linear(view) and view.pixel_pitch == view.channels * view.itemsize
+    return _is_linear(view) and view.pixel_pitch == view.pixel_bytes
 
 
-def _absorb(writer: Layer, copy: Elementwise) -> Convolution | Pooling | Elementwise | None:
+def _absorb(writer: Layer | CpuKernel, copy: Layer) -> Layer | None:
     if isinstance(writer, CpuKernel):
         return None
     output = _redirect(writer.output, copy.inputs[0], copy.output)
@@ -118,17 +111,15 @@ def _absorb(writer: Layer, copy: Elementwise) -> Convolution | Pooling | Element
         return None
     if table is None or (table == INT8_VALUES).all():
         return replace(writer, output=output)
-    if isinstance(writer, Pooling) and not _can_look_up(writer, table[np.argsort(INT8_VALUES)].tolist()):
+    if not _can_look_up(writer, table[np.argsort(INT8_VALUES)].tolist()):
         return None
     name = f"{writer.name} + {copy.name}"
     return replace(writer, name=name, output=output, scale=_then(writer.scale, table))
 
 
-def _can_look_up(pool: Pooling, ascending: list[int]) -> bool:
+def _can_look_up(layer: Layer, ascending: list[int]) -> bool:
     """MAX and MIN look up before they pick, so their table has to keep the order."""
-    if pool.mode is Pool.AVERAGE:
-        return pool.divisor is None
-    return ascending == sorted(ascending)
+    return ascending == sorted(ascending) if layer.pick else not layer.divisor
 
 
 def _redirect(view: View, source: View, destination: View) -> View | None:
@@ -139,11 +130,7 @@ def _redirect(view: View, source: View, destination: View) -> View | None:
         return replace(view, buffer=destination.buffer, offset=destination.offset + view.offset)
     pixel, within = divmod(view.offset, source.pixel_pitch)
     whole_pixels = view.row_pitch % source.pixel_pitch == view.pixel_pitch % source.pixel_pitch == 0
-    if (
-        not _is_linear(destination)
-        or not whole_pixels
-        or within + view.channels * view.itemsize > source.pixel_pitch
-    ):
+    if not _is_linear(destination) or not whole_pixels or within + view.pixel_bytes > source.pixel_pitch:
         return None
     return replace(
         view,

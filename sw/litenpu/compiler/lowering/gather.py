@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from litenpu.compiler.layers import Convolution, View, Window
+from litenpu.compiler.layers import Layer, View, Window
 from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import limits, unit_scale
@@ -62,7 +62,7 @@ def tile(builder: Builder, source: Array, result: Array) -> None:
 def select(builder: Builder, source: View, weights: NDArray[np.int8], window: Window, result: View) -> None:
     """A convolution in which each output has one weight of 1."""
     builder.emit(
-        Convolution(builder.name, source, result, unit_scale(limits(source.itemsize)), window, weights)
+        Layer.convolution(builder.name, source, result, unit_scale(limits(source.itemsize)), window, weights)
     )
 
 

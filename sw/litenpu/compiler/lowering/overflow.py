@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litenpu.compiler.layers import Convolution, Elementwise, Pooling
+from litenpu.compiler.layers import Layer
 from litenpu.compiler.lowering.scales import limits
 from litenpu.compiler.rules import Rule
-from litenpu.formats.commands import ACCUMULATOR_BITS, Pool, Rounding
+from litenpu.formats.commands import ACCUMULATOR_BITS, Rounding
 
 SUMS_FIT = Rule(
     f"its sums must fit 32 bits for every input, or {ACCUMULATOR_BITS} bits with int16 and 64-bit biases",
@@ -16,7 +16,7 @@ SUMS_FIT = Rule(
 )
 
 
-def check_sums(layer: Convolution | Pooling | Elementwise) -> None:
+def check_sums(layer: Layer) -> None:
     scale = layer.scale
     low, high = (np.asarray(bound, float) + scale.bias for bound in _sum_range(layer))
     if scale.rounding is Rounding.WIDE:
@@ -29,14 +29,13 @@ def check_sums(layer: Convolution | Pooling | Elementwise) -> None:
         SUMS_FIT.require((low * gain).min() >= -(2**31) and (high * gain).max() < 2**31)
 
 
-def _sum_range(layer: Convolution | Pooling | Elementwise) -> tuple[ArrayLike, ArrayLike]:
-    if isinstance(layer, Elementwise):
-        low, high = limits(layer.inputs[0].itemsize) if layer.inputs else (0, 0)
+def _sum_range(layer: Layer) -> tuple[ArrayLike, ArrayLike]:
+    low, high = limits(layer.itemsize) if layer.inputs else (0, 0)
+    if layer.kind == "elementwise":
         bound = sum(map(abs, layer.coefficients)) * -low + layer.product * low * low
         return -bound, bound
-    low, high = limits(layer.input.itemsize)
-    if isinstance(layer, Pooling):
-        count = math.prod(layer.window.kernel) if layer.mode is Pool.AVERAGE else 1
+    if layer.weights is None:
+        count = 1 if layer.pick else math.prod(layer.window.kernel)
         return low * count, high * count
     rising = np.maximum(layer.weights, 0).sum(axis=(1, 2, 3), dtype=np.int64)
     falling = np.minimum(layer.weights, 0).sum(axis=(1, 2, 3), dtype=np.int64)

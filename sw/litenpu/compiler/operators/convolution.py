@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.layers import Convolution, Scale, Window
+from litenpu.compiler.layers import Layer, Scale, Window
 from litenpu.compiler.lowering.arrays import crop
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
@@ -193,7 +193,7 @@ def _slide(operator: Operator, builder: Builder, weights: NDArray[np.int8]) -> N
     for image, result in zip(
         builder.array(source).maps(), builder.array(operator.output).maps(), strict=True
     ):
-        builder.emit(Convolution(builder.name, image, result, scale, window, weights, groups))
+        builder.emit(Layer.convolution(builder.name, image, result, scale, window, weights, groups))
 
 
 def _dense_shape(operator: Operator) -> Shape:
@@ -215,7 +215,7 @@ def fully_connected(operator: Operator, builder: Builder) -> None:
     scale = _scale(operator, source, weights)
     vectors = builder.array(source, (source.size // features, features)).view()
     results = builder.array(operator.output, (vectors.width, outputs)).view()
-    builder.emit(Convolution(builder.name, vectors, results, scale, Window(), weights))
+    builder.emit(Layer.convolution(builder.name, vectors, results, scale, Window(), weights))
 
 
 def _transposed_shape(operator: Operator) -> Shape:
@@ -254,7 +254,7 @@ def transposed_convolution(operator: Operator, builder: Builder) -> None:
             part = crop(
                 result, range(phase[0], result.height, stride[0]), range(phase[1], result.width, stride[1])
             )
-            builder.emit(Convolution(builder.name, image, part, scale, window, weights))
+            builder.emit(Layer.convolution(builder.name, image, part, scale, window, weights))
 
 
 def _phase_taps(

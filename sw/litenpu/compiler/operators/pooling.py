@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.layers import Pooling, Scale, View, Window
+from litenpu.compiler.layers import Layer, Scale, View, Window
 from litenpu.compiler.lowering.arrays import crop
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import (
@@ -101,7 +101,7 @@ def extreme_pool(operator: Operator, builder: Builder) -> None:
     window = window_of(operator, neutral)
     scale = unit_scale(activation_range(activation_of(operator), operator.output))
     for image, result in _maps(operator, builder):
-        builder.emit(Pooling(builder.name, image, result, scale, window, mode))
+        builder.emit(Layer.pooling(builder.name, image, result, scale, window, mode))
 
 
 def _average(operator: Operator, maps: Array) -> Any:
@@ -118,7 +118,7 @@ def average_pool(operator: Operator, builder: Builder) -> None:
         ):
             count = math.prod(window.kernel)
             scale = division_scale(count, image.itemsize, bounds)
-            builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE, count))
+            builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE, count))
 
 
 def _regions(image: View, result: View, window: Window) -> list[tuple[View, View, Window]]:
@@ -200,13 +200,13 @@ def mean_or_sum(operator: Operator, builder: Builder) -> None:
         multiplier, shift = (multiplier << extra) // count, shift + extra
     bias, bounds = -source.zero_point * count, limits(image.itemsize)
     scale = make_scale(bias, multiplier, shift, Rounding.TWICE, bounds, output.zero_point)
-    builder.emit(Pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
+    builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
 
 
 def extreme(operator: Operator, builder: Builder) -> None:
     image, result, window = _reduction(operator, builder)
     mode = Pool.MAX if operator.kind == "REDUCE_MAX" else Pool.MIN
-    builder.emit(Pooling(builder.name, image, result, unit_scale(limits(image.itemsize)), window, mode))
+    builder.emit(Layer.pooling(builder.name, image, result, unit_scale(limits(image.itemsize)), window, mode))
 
 
 _POOL = replace(

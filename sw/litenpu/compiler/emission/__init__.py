@@ -1,0 +1,102 @@
+"""From a plan to the compiler's fourth form: programs of typed commands, and the data that they load."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from litenpu.compiler.emission.linking import Linked
+from litenpu.compiler.emission.residency import Refill
+from litenpu.compiler.layers import CpuKernel
+from litenpu.compiler.plan import Plan
+from litenpu.formats.commands import Command, Load, Region, Target
+from litenpu.formats.image import StepKind, aligned
+
+
+class Store:
+    """The bytes of an image, from its start. Equal data is stored once."""
+
+    def __init__(self, start: bytes) -> None:
+        self.data = bytearray(start)
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, data: bytes) -> int:
+        if data not in self._offsets:
+            self._offsets[data] = len(self.data)
+            self.data += data.ljust(aligned(len(data)), b"\0")
+        return self._offsets[data]
+
+    def load(self, target: Target, data: bytes, destination: int) -> Load:
+        address, length = self.add(data), aligned(len(data))
+        return Load(target=target, checked=True, address=address, length=length, destination=destination)
+
+
+@dataclass(frozen=True)
+class Program:
+    """What the core runs in one go."""
+
+    kind: StepKind
+    commands: Sequence[Command]
+    layers: Sequence[int] = ()
+    """For each command of a CORE program, the layer of the COMPUTE that it is or leads."""
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.kind.name, *map(str, self.commands)])
+
+
+@dataclass(frozen=True)
+class Code:
+    steps: Sequence[Program | CpuKernel]
+    data: bytes
+    """The start of the image: room for the header, the constant buffers, and all that the programs load."""
+    weights: Sequence[tuple[int, range, bool]]
+    """Each layer's spans of the weight memory, and whether they stay there."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.steps))
+
+
+def emit(plan: Plan) -> Code:
+    linked, store = Linked(plan), Store(bytes(plan.sizes[Region.IMAGE]))
+    chosen, leads = linked.residencies, linked.leads(linked.residencies)
+    for buffer, location in plan.locations.items():
+        if buffer.data is not None:
+            store.data[location.offset : location.offset + len(buffer.data)] = buffer.data
+
+    def program(span: range) -> Program:
+        commands, layers = list[Command](), list[int]()
+        for index in span:
+            draft, lead = linked.drafts[index], leads[index]
+            for load, barrier in lead.loads:
+                own = store.load(load.target, load.data, load.address) if isinstance(load, Refill) else load
+                commands.append(replace(own, barrier=barrier))
+            weight, constant, segment, table = (each.place(index) for each in chosen)
+            commands.append(
+                replace(
+                    draft.command,
+                    wait=lead.wait,
+                    weight=weight,
+                    constant=constant,
+                    segment=segment,
+                    table=table,
+                )
+            )
+            layers += [draft.layer] * (len(lead.loads) + 1)
+        return Program(StepKind.CORE, commands, layers)
+
+    setup = [store.load(each.memory.target, each.resident_data(), 0) for each in chosen if each.resident]
+    steps: list[Program | CpuKernel] = [Program(StepKind.SETUP, setup)] if setup else []
+    steps += (program(step) if isinstance(step, range) else step for step in linked.steps)
+    weights = []
+    for index, address in chosen[0].addresses.items():
+        draft = linked.drafts[index]
+        data = draft.blobs[Target.WEIGHTS].data
+        weights.append((draft.layer, range(address, address + len(data)), data in chosen[0].resident))
+    return Code(steps, bytes(store.data), list(dict.fromkeys(weights)))
+
+
+def layer_ends(plan: Plan) -> list[float]:
+    """The cost of a plan. Item n is the cycles of the core until its first n layers have finished."""
+    linked, ends = Linked(plan), [0.0] * (len(plan.layers) + 1)
+    for draft, end in zip(linked.drafts, linked.ends(linked.residencies), strict=True):
+        ends[draft.layer + 1] = end
+    return list(itertools.accumulate(ends, max))

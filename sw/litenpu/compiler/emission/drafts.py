@@ -1,0 +1,164 @@
+"""Runs the loops of a plan's cuts, and writes the commands for each tile."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from litenpu.compiler import timing
+from litenpu.compiler.emission.feeding import Fetch, Inputs, feed
+from litenpu.compiler.emission.packing import Blob, is_uniform, pack_pass, pack_segments, runs_of
+from litenpu.compiler.layers import Buffer, Layer, View, X, Y
+from litenpu.compiler.plan import Cut, Location, Turn, Unfit
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import Compute, Region, Target
+
+
+def overlap(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
+def pieces(whole: range, largest: int) -> list[range]:
+    """As few pieces as `largest` allows, about equally long."""
+    size = -(-len(whole) // -(-len(whole) // largest))
+    return [whole[at : at + size] for at in range(0, len(whole), size)]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A COMPUTE and the loads of its inputs. `linking` fills in where its `blobs` lie, and when all runs."""
+
+    layer: int
+    command: Compute
+    fetches: Sequence[Fetch]
+    blobs: Mapping[Target, Blob]
+    spans: Sequence[range]
+    """The map memory that it reads or writes."""
+    writes: Buffer
+    cost: timing.Work
+
+    def touches(self, span: range) -> bool:
+        return any(overlap(span, own) for own in self.spans)
+
+
+def drafts(
+    turns: Iterable[Turn], locations: Mapping[Buffer, Location], board: Board, first: int = 0
+) -> Iterator[Draft]:
+    """The commands of a group, from layer `first` on. Raises Unfit at one that the core would not take."""
+    packed: dict[tuple[Cut, range], list[dict[Target, Blob]]] = {}
+    filled = Counter[int]()
+
+    def stage(term: Cut, rows: range, columns: range) -> tuple[Cut, Layer, Inputs]:
+        tile = term.part.positions(Y, rows).positions(X, columns)
+        starts = [buffer.start for buffer in term.buffers] or [0]
+        start = starts[filled[starts[0]] % len(starts)]
+        filled[starts[0]] += 1
+        return term, tile, feed(term, tile, start, locations)
+
+    for member, cut, band in turns:
+        strips, bands = pieces(range(cut.part.output.width), cut.tile[X]), pieces(band, cut.tile[Y])
+        staged: list[tuple[Cut, Layer, Inputs]] = []
+        for groups in cut.passes:
+            if not staged or not cut.kept:
+                tiles = itertools.product(strips, bands, (cut, *cut.terms))
+                staged = [stage(term, rows, columns) for columns, rows, term in tiles]
+            if (cut, groups) not in packed:
+                packed[cut, groups] = pack_pass(cut, groups, board.config)
+            for (term, tile, inputs), blobs in zip(staged, itertools.cycle(packed[cut, groups])):
+                if cut.kept and groups.start and inputs.fetches:
+                    inputs = replace(inputs, fetches=(), ring=range(0))
+                target = locations[tile.writes]
+                yield _draft(
+                    first + member, term, tile, groups, inputs, blobs, target, board, term is not cut
+                )
+
+
+def _draft(
+    layer: int,
+    cut: Cut,
+    tile: Layer,
+    groups: range,
+    inputs: Inputs,
+    blobs: Mapping[Target, Blob],
+    target: Location,
+    board: Board,
+    resume: bool,
+) -> Draft:
+    config, steps, window, scale, output = board.config, cut.steps, tile.window, tile.scale, tile.output
+    moving = next((index for index in range(len(tile.inputs)) if index not in tile.broadcast), None)
+    source = View(output.buffer, 0, 0, 0, 1, 0, 0) if moving is None else tile.inputs[moving]
+    base, skipped = 0 if moving is None else inputs.addresses[moving], groups.start * steps.group_step
+    ring = inputs.ring or range(config.map_bytes)
+    offsets = tuple(
+        at + skipped if i in tile.broadcast else at - base for i, at in enumerate(inputs.addresses)
+    )
+    lists = runs_of(steps, groups)
+    segments, lengths = pack_segments(lists, offsets, tile.broadcast, inputs.row_pitch, len(ring), config)
+
+    rows, pixels, several = tile.sums(Y), tile.sums(X) + steps.warmup, len(groups) > 1
+    pixel_step = window.stride[X] * steps.pitch if pixels > 1 else 0
+    row_stride = window.stride[Y] if rows > 1 else 0
+    address = target.address(output) + groups.start * steps.width * output.itemsize
+    weight_bytes = blobs[Target.WEIGHTS].size if several and Target.WEIGHTS in blobs else 0
+    command = Compute(
+        # The loop nest
+        rows=rows,
+        groups=len(groups),
+        pixels=pixels,
+        group_width=steps.width,
+        tail=min(steps.width, output.channels - groups[-1] * steps.width),
+        # The steps of one sum
+        segments=len(lists[0]),
+        segment_step=len(lists[0]) if len(lists) > 1 else 0,
+        step=steps.step,
+        weight_step=weight_bytes // config.macs // len(groups),
+        depthwise=steps.depthwise,
+        delay=steps.delay,
+        warmup=steps.warmup,
+        each=bool(tile.pick),
+        resume=resume,
+        hold=Target.CONSTANTS not in blobs,
+        # The input
+        wide_input=tile.itemsize == 2,
+        group_step=steps.group_step,
+        pixel_step=pixel_step,
+        left=skipped - window.padding[X] * steps.pitch - steps.warmup * pixel_step,
+        width=(source.width - 1) * steps.pitch + source.pixel_bytes if source.width else 0,
+        top=-window.padding[Y],
+        height=source.height,
+        row_stride=row_stride,
+        source=ring[(base - ring.start - window.padding[Y] * inputs.row_pitch) % len(ring)],
+        row_step=row_stride * inputs.row_pitch % len(ring),
+        ring_bytes=len(inputs.ring),
+        ring_end=inputs.ring.stop if inputs.ring else 0,
+        span=tile.span(Y) if inputs.ring and inputs.fetches else 0,
+        pad_low=window.pad_value & 0xFF,
+        pad_high=window.pad_value >> 8 * (tile.itemsize - 1) & 0xFF,
+        # From sums to results
+        uniform=is_uniform(tile),
+        rounding=scale.rounding,
+        zero_point=scale.zero_point,
+        low=scale.low,
+        high=scale.high,
+        lookup=scale.table is not None,
+        pool=tile.pool_mode,
+        pool_height=tile.pool.size[Y],
+        pool_width=lengths[0] if tile.pick else tile.pool.size[X],
+        reciprocal=tile.pool.reciprocal,
+        pool_shift=tile.pool.shift,
+        # The output
+        wide_output=output.itemsize == 2,
+        to_dram=target.region is not None,
+        region=target.region or Region.IMAGE,
+        address=address,
+        out_pixels=output.width,
+        out_row_step=output.row_pitch if output.height > 1 else 0,
+        out_group_step=steps.width * output.itemsize if several else 0,
+        out_pixel_step=output.pixel_pitch if output.width > 1 else 0,
+    )
+    for each in (command, *(fetch.load for fetch in inputs.fetches)):
+        if problem := each.problem(config):
+            raise Unfit(f"a command's {problem}")
+    spans = inputs.spans if command.to_dram else [*inputs.spans, range(address, address + output.extent)]
+    blobs, cost = {**blobs, Target.SEGMENTS: segments}, timing.work(command, lengths, board)
+    return Draft(layer, command, inputs.fetches, blobs, spans, output.buffer, cost)

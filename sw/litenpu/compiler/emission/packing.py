@@ -1,0 +1,132 @@
+"""What a COMPUTE needs in the weight, constant, segment and table memories, as bytes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.compiler.layers import Layer
+from litenpu.compiler.plan import Cut, Run, Steps, Unfit
+from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Segment, Target, pack_constant
+from litenpu.formats.config import WORD_BYTES, Config
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    """Contents for one memory. The planner asks only for sizes, so the bytes are made on demand."""
+
+    size: int
+    make: Callable[[], bytes]
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        return self.make()
+
+
+def runs_of(steps: Steps, groups: range) -> tuple[tuple[Run, ...], ...]:
+    return steps.runs if len(steps.runs) == 1 else steps.runs[groups.start : groups.stop]
+
+
+def weight_words(steps: Steps, groups: range) -> int:
+    """Words that each of these groups takes."""
+    lists = runs_of(steps, groups) if steps.picks else ()
+    return max((run.weight + run.steps for runs in lists for run in runs), default=0)
+
+
+def is_uniform(layer: Layer) -> bool:
+    """Whether all channels share one constant entry."""
+    return layer.weights is None and len(layer.scale.bias) == 1
+
+
+def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob]]:
+    """All but the segments for one pass, for each term of the sum. The last term finishes it."""
+    terms, scale, width = (cut, *cut.terms), cut.part.scale, cut.steps.width
+    channels = np.arange(groups.start * width, min(groups.stop * width, cut.part.output.channels))
+
+    @functools.cache
+    def packed() -> tuple[list[bytes], NDArray[np.int64]]:
+        return _pack_weights(terms, groups, np.broadcast_to(scale.pick(channels).bias, len(channels)), config)
+
+    def weights(index: int) -> dict[Target, Blob]:
+        size = len(groups) * weight_words(terms[index].steps, groups) * config.macs
+        return {Target.WEIGHTS: Blob(size, lambda: packed()[0][index])} if size else {}
+
+    padded = width + -width % config.lanes
+    whole, rest = divmod(len(channels), width)
+    entries = config.lanes if is_uniform(cut.part) else whole * padded + rest + -rest % config.lanes
+
+    def constants() -> bytes:
+        own = scale.pick(channels)
+        columns = np.stack(np.broadcast_arrays(packed()[1], own.multiplier, own.shift), axis=1)
+        group, column = np.divmod(np.arange(entries), padded)
+        rows = columns[np.minimum(group * width + column, len(channels) - 1)].tolist()
+        return b"".join(pack_constant(bias, factor, shift, scale.rounding) for bias, factor, shift in rows)
+
+    blobs = [weights(index) for index in range(len(terms))]
+    blobs[-1][Target.CONSTANTS] = Blob(entries * CONSTANT.size, constants)
+    if scale.table is not None:
+        table = np.zeros((TABLE_BYTES // WORD_BYTES, WORD_BYTES), np.int8)
+        table[:, : WORD_BYTES // 2] = scale.table.reshape(len(table), -1)
+        blobs[-1][Target.TABLES] = Blob(TABLE_BYTES, table.tobytes)
+    return blobs
+
+
+def _pack_weights(
+    terms: Sequence[Cut], groups: range, bias: NDArray[np.int64], config: Config
+) -> tuple[list[bytes], NDArray[np.int64]]:
+    """Each term's weight words, and the bias with which the array's sums come out as `sum(x * w) + bias`.
+
+    Two rows share a multiplier by Winograd's inner product, so every step also adds w[2j] * w[2j + 1] for
+    each pair of rows. That is taken off here, and nothing else in the compiler knows of it.
+    """
+    packed = []
+    for term in (term for term in terms if term.part.weights is not None):
+        layer, steps, width = term.part, term.steps, term.steps.width
+        words = np.zeros((len(groups), weight_words(steps, groups), config.cols, config.rows), np.int8)
+        for word, group in zip(words, groups, strict=True):
+            first, picks = group * width, steps.picks[group]
+            assert layer.weights is not None
+            own = (
+                layer.weights[first:][:width] if steps.depthwise else layer.full_weights(first, first + width)
+            )
+            picked = own.reshape(len(own), -1)[:, picks] * (picks >= 0)
+            word[: len(picks), : len(own), : picks.shape[1]] = picked.transpose(1, 0, 2)
+        pairs = words[:, :, :width, 0:-1:2].astype(np.int16) * words[:, :, :width, 1::2]
+        uses = sum(256**byte for byte in range(layer.itemsize))  # Each byte of an element takes the word.
+        bias = bias - uses * pairs.sum(axis=(1, 3), dtype=np.int64).ravel()[: len(bias)]
+        packed.append(words.tobytes())
+    return packed, bias
+
+
+@functools.lru_cache(maxsize=1024)
+def pack_segments(
+    lists: tuple[tuple[Run, ...], ...],
+    offsets: tuple[int, ...],
+    fixed: frozenset[int],
+    row_pitch: int,
+    modulus: int,
+    config: Config,
+) -> tuple[Blob, list[int]]:
+    """The segments for inputs at `offsets` from the first, and the steps in each list."""
+    flat = [run for runs in lists for run in runs]
+    rows, columns, _, weights, *_ = zip(*flat, strict=True)
+    if problem := Segment(row=max(rows), column=max(columns), weight=max(weights)).problem(config):
+        raise Unfit(f"a segment's {problem}")
+
+    def segment(run: Run) -> Segment:
+        return Segment(
+            row=run.row,
+            row_offset=(run.row * row_pitch + (offsets[run.source] if offsets else 0)) % modulus,
+            column=run.column,
+            count=run.steps,
+            weight=run.weight,
+            operand=run.operand,
+            shift=run.shift,
+            unsigned=run.unsigned,
+            fixed=run.source in fixed,
+        )
+
+    blob = Blob(len(flat) * Segment.SIZE, lambda: b"".join(segment(run).pack(config) for run in flat))
+    return blob, [sum(run.steps for run in runs) for runs in lists]

@@ -1,0 +1,72 @@
+"""From layers to a plan: fit them to the core, group them, place their maps, and cut each one."""
+
+from collections.abc import Mapping
+
+from litenpu.compiler.layers import Layer, Network
+from litenpu.compiler.plan import Group, Plan, Unfit
+from litenpu.compiler.planning.cascades import with_cascades
+from litenpu.compiler.planning.fitting import fit_layers
+from litenpu.compiler.planning.grouping import Alone, Grouping
+from litenpu.compiler.planning.placement import Placement
+from litenpu.compiler.planning.pricing import check_count, computes
+from litenpu.compiler.planning.reorder import reorder
+from litenpu.compiler.planning.sizing import Site
+from litenpu.errors import InputError
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import ADDRESS_BITS
+
+CROWDED_SHARE = 0.6
+"""Weights that fill more of their memory than this may, once padded to whole words, not all stay in it."""
+
+
+def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Plan:
+    layers = fit_layers(network, board.config, fuse)
+    if fuse:
+        reorder(layers, {binding.buffer for binding in network.outputs}, board.config.cols)
+    weights = sum(
+        each.weights.size for each in layers if isinstance(each, Layer) and each.weights is not None
+    )
+    crowded = weights > CROWDED_SHARE * board.config.weight_bytes
+    known: dict[object, Group] = {}
+
+    def plan_with(cascades: Mapping[int, Grouping]) -> Plan:
+        """`cascades` are by their first layer. Every other layer runs alone."""
+        groupings: dict[int, Grouping] = {}
+        first = 0
+        while first < len(layers):
+            groupings[first] = cascades.get(first) or Alone(layers[first])
+            first += len(groupings[first].layers)
+        placement = Placement(network, list(groupings.values()), board.config, keep_all=not fuse)
+        check_size(weights + sum(placement.sizes.values()), board)
+        groups, locations, commands = [], placement.locations, 0
+        for index, (first, grouping) in enumerate(groupings.items()):
+            site = Site(board, locations, placement.workspace(index), crowded, spare_rows)
+            places = (locations.get(b) for layer in grouping.layers for b in (*layer.reads, layer.writes))
+            key = grouping, site.workspace, *(place and place.region for place in places)
+            try:
+                group = known[key] = known.get(key) or grouping.plan(site)
+                commands += computes(cut for choice in group.choices for cut in choice.cuts)
+                check_count(commands)
+            except Unfit as unfit:
+                unfit.layer = first
+                raise
+            groups.append(group)
+            locations |= group.locations
+        return Plan(board, tuple(groups), locations, placement.sizes)
+
+    try:
+        alone = plan_with({})
+    except Unfit as unfit:
+        raise InputError(
+            f"At layer {layers[unfit.layer].name!r} the model does not fit this core, because {unfit}; "
+            "choose a board with larger memories, or make the model smaller."
+        ) from None
+    return with_cascades(alone, plan_with) if fuse else alone
+
+
+def check_size(needed: int, board: Board) -> None:
+    if needed > (limit := min(board.dram_bytes, 1 << ADDRESS_BITS)):
+        raise InputError(
+            f"The model needs {needed / 2**20:.0f} MiB of DRAM and can have {limit >> 20} MiB on "
+            f"{board.name}; choose a board with more, or make the model smaller."
+        )

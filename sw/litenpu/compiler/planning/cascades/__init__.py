@@ -1,0 +1,39 @@
+"""Cascades: layers that take turns, so that the maps between them never reach DRAM."""
+
+from collections.abc import Callable, Mapping
+
+from litenpu.compiler.emission import layer_ends
+from litenpu.compiler.plan import Plan, Unfit
+from litenpu.compiler.planning.cascades.search import find_cascades
+from litenpu.compiler.planning.grouping import Grouping
+from litenpu.formats.commands import Region
+
+ROUNDS = 3
+
+
+def with_cascades(alone: Plan, plan_with: Callable[[Mapping[int, Grouping]], Plan]) -> Plan:
+    """The fastest of a few plans. Each has the cascades of the one before that beat their layers run alone.
+
+    Whole programs are timed, since a cascade also changes what can be fetched ahead around it.
+    """
+    cascades: dict[int, Grouping] = dict(find_cascades(alone) if alone.sizes[Region.SCRATCH] else {})
+    if not cascades:
+        return alone
+    before = layer_ends(alone)
+    best, fewest, rounds = alone, before[-1], 0
+    while cascades and rounds < ROUNDS:
+        try:
+            plan = plan_with(cascades)
+        except Unfit as unfit:
+            if cascades.pop(unfit.layer, None):
+                continue
+            break
+        ends, rounds = layer_ends(plan), rounds + 1
+        if ends[-1] < fewest:
+            best, fewest = plan, ends[-1]
+        stops = {first: first + len(cascade.layers) for first, cascade in cascades.items()}
+        losers = [at for at, stop in stops.items() if ends[stop] - ends[at] >= before[stop] - before[at]]
+        if not losers:
+            break
+        cascades = {first: cascade for first, cascade in cascades.items() if first not in losers}
+    return best

@@ -1,0 +1,51 @@
+"""A lone layer as a group of one. `cascades` has the groups of several."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Y
+from litenpu.compiler.plan import Choice, Group
+from litenpu.compiler.planning.cutting import choose
+from litenpu.compiler.planning.sizing import Site
+from litenpu.formats.config import Config
+
+SMALLEST_WORKSPACE = 4096
+
+Remote = Callable[[Buffer], bool]
+"""Whether a buffer lies in DRAM."""
+
+
+class Grouping(Protocol):
+    """Layers that are to run together. Only the last writes a buffer that outlives them."""
+
+    @property
+    def layers(self) -> Sequence[Layer | CpuKernel]: ...
+
+    def need(self, remote: Remote, config: Config) -> int:
+        """The map memory that placement has to leave free for them."""
+
+    def plan(self, site: Site) -> Group: ...
+
+
+@dataclass(frozen=True)
+class Alone:
+    layer: Layer | CpuKernel
+
+    @property
+    def layers(self) -> Sequence[Layer | CpuKernel]:
+        return [self.layer]
+
+    def need(self, remote: Remote, config: Config) -> int:
+        """Room for a few rows of each input that comes from DRAM."""
+        if isinstance(self.layer, CpuKernel):
+            return 0
+        rows = self.layer.reach(Y, 2) + 1
+        needs = (min(view.extent, rows * view.row_bytes) for view in self.layer.inputs if remote(view.buffer))
+        return min(sum(max(SMALLEST_WORKSPACE, need) for need in needs), config.map_bytes // 2)
+
+    def plan(self, site: Site) -> Group:
+        if isinstance(self.layer, CpuKernel):
+            return Group((Choice(self.layer),))
+        choice = choose(self.layer, site)
+        return Group((choice,), site.turns(choice.cuts))

@@ -1,0 +1,104 @@
+"""Where each buffer lies: in the map memory while it fits, or else in DRAM."""
+
+from collections.abc import Iterable, Sequence
+
+from litenpu.compiler.layers import Buffer, CpuKernel, Network
+from litenpu.compiler.plan import Location
+from litenpu.compiler.planning.grouping import Grouping
+from litenpu.formats.commands import Region
+from litenpu.formats.config import Config
+from litenpu.formats.image import HEADER, aligned
+
+ALIGNMENT = 16
+"""Buffers start on a whole group of results, so that a wide DRAM port takes one in one word."""
+
+LONGEST_STAY = 64
+"""A map that more groups pass by goes to DRAM, which also keeps planning linear."""
+
+
+class Placement:
+    """Places maps in the order of their birth, always leaving each group the workspace that it needs.
+
+    With `keep_all`, every buffer has DRAM of its own, so that all can be read after a run.
+    """
+
+    def __init__(self, network: Network, groups: Sequence[Grouping], config: Config, keep_all: bool) -> None:
+        self.locations: dict[Buffer, Location] = {}
+        self.sizes = {Region.IMAGE: HEADER.size, Region.SCRATCH: 0, Region.INPUT: 0, Region.OUTPUT: 0}
+        self._groups, self._config = groups, config
+        self._live: list[list[range]] = [[] for _ in groups]
+
+        lifetimes: dict[Buffer, range] = {}
+        for index, group in enumerate(groups):
+            inner = {layer.writes for layer in group.layers[:-1]}
+            used = (buffer for layer in group.layers for buffer in (*layer.reads, layer.writes))
+            for buffer in (buffer for buffer in used if buffer not in inner):
+                birth = lifetimes[buffer].start if buffer in lifetimes else index
+                lifetimes[buffer] = range(birth, index + 1)
+        self._append(Region.INPUT, (binding.buffer for binding in network.inputs), "it is an input")
+        self._append(Region.OUTPUT, (binding.buffer for binding in network.outputs), "it is an output")
+        self._append(
+            Region.IMAGE, (buffer for buffer in lifetimes if buffer.data is not None), "it is constant"
+        )
+        if keep_all:
+            self._append(Region.SCRATCH, lifetimes, "every result is kept")
+
+        kernels = (layer for layer in network.layers if isinstance(layer, CpuKernel))
+        for_cpu = {buffer for kernel in kernels for buffer in (kernel.input, kernel.writes)}
+        in_scratch: dict[Buffer, range] = {}
+        for buffer, lifetime in lifetimes.items():
+            if buffer in self.locations:
+                continue
+            why = "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer, lifetime)
+            if why:
+                in_scratch = {b: span for b, span in in_scratch.items() if lifetimes[b].stop > lifetime.start}
+                size = aligned(buffer.size, ALIGNMENT)
+                start = next(gap for gap in _gaps(in_scratch.values(), 1 << 62) if len(gap) >= size).start
+                in_scratch[buffer] = range(start, start + size)
+                self.locations[buffer] = Location(Region.SCRATCH, start, why)
+                self.sizes[Region.SCRATCH] = max(self.sizes[Region.SCRATCH], start + size)
+
+    def workspace(self, index: int, *more: range) -> range:
+        """The largest span of the map memory that is free while a group runs."""
+        return max(_gaps([*self._live[index], *more], self._config.map_bytes), key=len)
+
+    def _append(self, region: Region, buffers: Iterable[Buffer], why: str) -> None:
+        for buffer in buffers:
+            if buffer not in self.locations:
+                start = aligned(self.sizes[region], ALIGNMENT)
+                self.locations[buffer] = Location(region, start, why)
+                self.sizes[region] = start + aligned(buffer.size)
+
+    def _try_on_chip(self, buffer: Buffer, lifetime: range) -> str:
+        """Place it in the map memory, or say why not."""
+        if len(lifetime) > LONGEST_STAY:
+            return "it is needed for too long"
+
+        def remote(other: Buffer) -> bool:
+            return other is not buffer and (
+                other not in self.locations or self.locations[other].region is not None
+            )
+
+        size, total = aligned(buffer.size, ALIGNMENT), self._config.map_bytes
+        gaps = _gaps({span for index in lifetime for span in self._live[index]}, total)
+        starts = [start for gap in gaps if len(gap) >= size for start in (gap.start, gap.stop - size)]
+        if not starts:
+            return f"it has {size:,} bytes, and {max(map(len, gaps)):,} are free in the map memory"
+        needs = {index: self._groups[index].need(remote, self._config) for index in lifetime}
+        # Near either end, a map leaves the free memory in one piece.
+        for start in sorted(starts, key=lambda start: min(start, total - size - start)):
+            span = range(start, start + size)
+            if all(len(self.workspace(index, span)) >= need for index, need in needs.items()):
+                self.locations[buffer] = Location(None, start, f"its {buffer.size:,} bytes fit")
+                for index in lifetime:
+                    self._live[index].append(span)
+                return ""
+        return f"its {size:,} bytes would leave too little of the map memory for rings and tiles"
+
+
+def _gaps(spans: Iterable[range], size: int) -> list[range]:
+    gaps, start = [], 0
+    for span in sorted(spans, key=lambda span: span.start):
+        gaps.append(range(start, span.start))
+        start = max(start, span.stop)
+    return [*gaps, range(start, size)]

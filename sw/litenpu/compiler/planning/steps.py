@@ -1,0 +1,214 @@
+"""Chooses the array's steps for one sum of a layer."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenpu.compiler.layers import Layer, X, Y
+from litenpu.compiler.plan import Run, Steps
+from litenpu.formats.commands import IMMEDIATE_BITS, LONGEST_SEGMENT, Operand
+from litenpu.formats.config import MAX_DELAY, Config
+
+DIGITS = range(-(1 << IMMEDIATE_BITS - 1), 1 << IMMEDIATE_BITS - 1)
+"""What an IMMEDIATE operand can be."""
+
+
+class Mode(Enum):
+    NATURAL = auto()
+    """Depthwise steps for a depthwise layer, and dense ones for any other."""
+    DENSE = auto()
+    SPARSE = auto()
+    """Dense, without the steps whose weights are all zero."""
+
+
+def step_elements(config: Config, itemsize: int, depthwise: bool = False) -> int:
+    """Input elements that the array takes in one step."""
+    return min(config.cols if depthwise else config.rows, config.fetch_bytes // itemsize)
+
+
+def group_width(layer: Layer, mode: Mode, config: Config) -> int:
+    depthwise = layer.depthwise and mode is Mode.NATURAL
+    return min(
+        step_elements(config, layer.itemsize, True) if depthwise else config.cols, layer.output.channels
+    )
+
+
+def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config, single_sum: bool = False) -> Steps:
+    """For input pixels `pitch` bytes apart. With `single_sum`, a sum takes nothing from earlier ones."""
+    width = group_width(layer, mode, config)
+    if layer.weights is None:
+        return _without_weights(layer, width, pitch)
+    if layer.depthwise and mode is Mode.NATURAL:
+        return _depthwise(layer, width, pitch, config, 1 if single_sum else config.taps)
+    return _dense(layer, width, pitch, config, mode is Mode.SPARSE)
+
+
+def _bytes(runs: Iterable[Run], itemsize: int) -> tuple[Run, ...]:
+    """Each run for each byte of its elements, lowest first."""
+    if itemsize == 1:
+        return tuple(runs)
+    pairs = ((r._replace(unsigned=True), r._replace(column=r.column + 1, shift=r.shift + 1)) for r in runs)
+    return tuple(itertools.chain(*pairs))
+
+
+def _runs(positions: Sequence[tuple[int, int]], step: int) -> list[Run]:
+    """Join steps at (row, byte in the row) that are `step` bytes apart."""
+    runs: list[Run] = []
+    start = 0
+    for index, (row, column) in enumerate(positions):
+        follows = index + 1 < len(positions) and positions[index + 1] == (row, column + step)
+        if not follows or index + 1 - start == LONGEST_SEGMENT:
+            runs.append(Run(*positions[start], index + 1 - start, start))
+            start = index + 1
+    return runs
+
+
+def _digits(value: int, shift: int = 0) -> list[tuple[int, int]]:
+    """The fewest (digit, bytes of shift) that add up to `value`."""
+    if value in DIGITS:
+        return [(value, shift)] if value else []
+    low = value % 256
+    choices = [_digits(digit, shift) + _digits(value - digit >> 8, shift + 1) for digit in (low, low - 256)]
+    return min(choices, key=lambda digits: (digits[-1][1], len(digits)))
+
+
+def _without_weights(layer: Layer, width: int, pitch: int) -> Steps:
+    window, itemsize = layer.window, layer.itemsize
+    step = window.dilation[X] * pitch if window.kernel[X] > 1 else 0
+    blanks = [
+        Run(
+            y * window.dilation[Y], x * step, min(LONGEST_SEGMENT, window.kernel[X] - x), 0, Operand.IMMEDIATE
+        )
+        for y in range(window.kernel[Y])
+        for x in range(0, window.kernel[X], LONGEST_SEGMENT)
+    ]
+    terms = (
+        blank._replace(weight=digit % len(DIGITS), shift=shift, source=source)
+        for source, coefficient in enumerate(layer.coefficients[: len(layer.inputs)])
+        for digit, shift in _digits(coefficient)
+        for blank in blanks
+    )
+    runs = _bytes(terms, itemsize)
+    if layer.product:
+        runs = _with_product(runs, blanks[0], itemsize)
+    return Steps(width, pitch, True, (runs or (blanks[0],),), step=step, group_step=width * itemsize)
+
+
+def _with_product(linear: Sequence[Run], blank: Run, itemsize: int) -> tuple[Run, ...]:
+    """Add a chain of steps in which each byte of input 0 stands next to each byte of input 1."""
+    first, second = (_bytes([blank._replace(source=source)], itemsize) for source in (0, 1))
+    chain = [first[0], second[0]] if itemsize == 1 else [first[0], second[0], first[1], second[1], first[0]]
+    products = [
+        now._replace(operand=Operand.PREVIOUS, shift=before.shift + now.shift)
+        for before, now in itertools.pairwise(chain)
+    ]
+    # A step that reads the chain's first byte anyway can lead it.
+    lead = next((run for run in linear if (run.source, run.column) == (0, 0)), chain[0])
+    return (lead, *products, *(run for run in linear if run is not lead))
+
+
+def _depthwise(layer: Layer, width: int, pitch: int, config: Config, most_taps: int) -> Steps:
+    """A column's window registers hold its last pixels, so a step can apply several taps of a row."""
+    window, itemsize, drain = layer.window, layer.itemsize, -(-width // config.lanes)
+
+    def length(columns: list[list[int]]) -> int:
+        return len(columns) * window.kernel[Y] * itemsize
+
+    def cycles(columns: list[list[int]]) -> int:
+        return layer.sums(X) * max(length(columns), drain) + (len(columns[0]) - 1) * length(columns)
+
+    plain, *others = (_tap_columns(layer, taps) for taps in range(1, most_taps + 1))
+    choices = [plain, *(columns for columns in others if length(columns) <= MAX_DELAY)]
+    columns = min(choices, key=lambda columns: (cycles(columns), len(columns)))
+    taps = len(columns[0])
+    picks = np.full((window.kernel[Y], len(columns), 2 * taps - 1), -1)
+    starts = np.arange(window.kernel[Y])[:, None, None] * window.kernel[X]
+    picks[..., ::2] = np.where(np.array(columns) < 0, -1, starts + columns)
+
+    offsets = [column[0] * window.dilation[X] * pitch for column in columns]
+    step = offsets[1] - offsets[0] if len(offsets) > 1 else 0
+    positions = [(y * window.dilation[Y], offset) for y in range(window.kernel[Y]) for offset in offsets]
+    runs, groups = _bytes(_runs(positions, step), itemsize), -(-layer.output.channels // width)
+    every, delay = [picks.reshape(len(positions), -1)] * groups, length(columns) if taps > 1 else 0
+    return Steps(width, pitch, True, (runs,), every, step, width * itemsize, delay, taps - 1)
+
+
+def _tap_columns(layer: Layer, taps: int) -> list[list[int]]:
+    """For each step in a kernel row, the kernel column that each tap then holds, or -1 for none."""
+    window, steps = layer.window, []
+    left = {column * window.dilation[X]: column for column in range(window.kernel[X])}
+    while left:
+        last = max(left)
+        steps.append([left.pop(last - tap * window.stride[X], -1) for tap in range(taps)])
+    return steps[::-1]
+
+
+class _Geometry(NamedTuple):
+    """A dense window in the map memory. `elements` is what one step reads."""
+
+    kernel: tuple[int, int]
+    dilation: tuple[int, int]
+    pitch: int
+    itemsize: int
+    elements: int
+
+
+@functools.lru_cache(maxsize=256)
+def _cover(geometry: _Geometry, needed: bytes, step: int) -> tuple[list[Run], NDArray[np.int64]]:
+    """The fewest steps that read every `needed` weight's input, and each element's weight index or -1."""
+    kernel, dilation, pitch, itemsize, elements = geometry
+    depth = len(needed) // (kernel[Y] * kernel[X])
+    columns = np.arange(kernel[X])[:, None] * dilation[X] * pitch + np.arange(depth) * itemsize
+    indices = np.flatnonzero(np.frombuffer(needed, bool))
+    rows, offsets = indices // columns.size, columns.ravel()[indices % columns.size]
+    keys = rows * (int(columns.max()) + elements * itemsize) + offsets
+    following = np.searchsorted(keys, keys + elements * itemsize).tolist()
+    starts, at = [], 0
+    while at < len(keys):
+        starts.append(at)
+        at = following[at]
+    owners = np.searchsorted(starts, np.arange(len(keys)), "right") - 1
+    picks = np.full((max(1, len(starts)), elements), -1)
+    picks[owners, (offsets - offsets[starts][owners]) // itemsize] = indices
+    places = list(zip((rows[starts] * dilation[Y]).tolist(), offsets[starts].tolist(), strict=True)) or [
+        (0, 0)
+    ]
+    order = sorted(range(len(places)), key=lambda i: (places[i][0], places[i][1] % step, i))
+    return _runs([places[index] for index in order], step), picks[order]
+
+
+def _dense(layer: Layer, width: int, pitch: int, config: Config, sparse: bool) -> Steps:
+    assert layer.origins is not None
+    window, itemsize, firsts = layer.window, layer.itemsize, range(0, layer.output.channels, width)
+    geometry = _Geometry(window.kernel, window.dilation, pitch, itemsize, step_elements(config, itemsize))
+    blocks = (layer.full_weights(first, first + width) for first in firsts)
+    masks = [block.any(axis=0).tobytes() if sparse else b"\1" * block[0].size for block in blocks]
+    distances = [geometry.elements * itemsize, max(1, window.dilation[X] * pitch)][: window.kernel[X]]
+    options = {step: [_cover(geometry, mask, step) for mask in masks] for step in distances}
+    step = min(options, key=lambda step: max(len(runs) for runs, _ in options[step]))
+    lists, picks = zip(*options[step], strict=True)
+
+    shifts = (np.minimum.reduceat(layer.origins, firsts) * itemsize).tolist()
+    group_step = shifts[1] - shifts[0] if len(shifts) > 1 else 0
+    evenly = shifts == [group * group_step for group in range(len(lists))]
+    if evenly and all(own == lists[0] for own in lists):
+        return Steps(width, pitch, False, (_bytes(lists[0], itemsize),), picks, step, group_step)
+    count = max(map(len, lists))
+    moved = ([r._replace(column=r.column + by) for r in own] for own, by in zip(lists, shifts, strict=True))
+    runs = tuple(_bytes(_lengthened(own, count, step), itemsize) for own in moved)
+    return Steps(width, pitch, False, runs, picks, step)
+
+
+def _lengthened(runs: list[Run], count: int, step: int) -> list[Run]:
+    """The same steps in `count` runs. If they are too few, steps on a word of zeros are added."""
+    for index in range(len(runs)):
+        while len(runs) < count and (run := runs[index]).steps > 1:
+            last = run.steps - 1
+            runs[index] = run._replace(steps=last)
+            runs.append(Run(run.row, run.column + last * step, 1, run.weight + last))
+    return runs + [Run(0, 0, 1, len(runs))] * (count - len(runs))
