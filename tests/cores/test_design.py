@@ -2,17 +2,24 @@
 
 import ast
 import itertools
+import math
+from dataclasses import astuple, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from migen import Instance
 from migen.fhdl.tools import list_targets
 
 from litenpu import cores
+from litenpu.analysis.resources import resources
+from litenpu.cores.datapath import Datapath
+from litenpu.cores.hdl.primitives import ECP5
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Compute, Load, Segment
 from litenpu.formats.config import Config
 from tests.cores.bench import Top
-from tests.cores.kit import TINY
+from tests.cores.kit import TINY, command
 
 
 def largest(rows, cols):
@@ -75,3 +82,31 @@ def test_every_register_has_a_name_of_its_own_in_its_module(port_bits):
         assert not {path[-1] for path in paths} & classes
         count += len(paths)
     assert count > 500
+
+
+def block_rams(memory):
+    """An ECP5's has 16 kbit, or 18 in words of 9, 18 or 36 bits."""
+    shapes = [(bits, 16384 // bits) for bits in (1, 2, 4)] + [(bits, 18432 // bits) for bits in (9, 18, 36)]
+    return min(math.ceil(memory.width / bits) * math.ceil(memory.depth / words) for bits, words in shapes)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config(rows=1, cols=4, lanes=2, weight_bytes=1 << 16, map_bytes=1 << 19, pool_slots=4096),
+        Config(rows=32, cols=2, lanes=1, weight_bytes=1 << 21, map_bytes=1024, constant_entries=2048),
+    ],
+    ids=lambda config: config.array,
+)
+def test_the_estimate_counts_the_blocks_of_a_core_that_it_was_not_fitted_to(config):
+    def counted(config):
+        specials = Datapath(config, command(config), ECP5).get_fragment().specials
+        memories = [each for each in specials if ("ram_style", "block") in getattr(each, "attr", ())]
+        return np.array(
+            [sum(isinstance(each, Instance) for each in specials), sum(map(block_rams, memories))]
+        )
+
+    def estimated(config):
+        return np.array(astuple(resources(replace(BOARDS["ulx3s"], config=config)))[:2])
+
+    assert list(estimated(config) - estimated(TINY)) == list(counted(config) - counted(TINY))

@@ -21,8 +21,6 @@ TINY = Config(
     tables=2,
     pool_slots=64,
 )
-UNUSED = [*range(23, 26), *range(60, 64)]
-"""Bits of a segment that address nothing in the memories of `TINY`."""
 
 
 def blamed(core, full):
@@ -97,7 +95,7 @@ def test_the_full_form_finds_a_single_cell_of_any_memory():
         index = last_of(core, unit)
         depth, width = core.sites[index]["depth"], core.sites[index]["bits"]
         for word, level in (0, 0), (0, 1), (depth - 1, 0), (rng.randrange(depth), 1):
-            bit = rng.choice([bit for bit in range(width) if unit != "segment memory" or bit not in UNUSED])
+            bit = rng.randrange(width)
             core.plant(index, Kind.OUTPUT, range(bit, bit + 1), level, [word])
             assert blamed(core, full=True) == unit, (word, bit, level)
 

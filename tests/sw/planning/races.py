@@ -101,7 +101,7 @@ class CheckedCore(Core):
             reads[Target.TABLES] = _rows(command.table * TABLE_BYTES, 0, 1, TABLE_BYTES)
         if command.pool and command.pool_height > 1:
             slots = command.groups * command.out_pixels * -(-command.group_width // config.lanes)
-            assert slots <= config.pool_slots, "the pool's line buffer overflows"
+            assert slots <= config.pool_slots, "the pool memory overflows"
         written = output_stage.addresses(command)[0].ravel()
         return Footprint(reads, {(command.region,) if command.to_dram else Target.MAP: written})
 
