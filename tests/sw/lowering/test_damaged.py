@@ -6,14 +6,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from litenpu.compiler.lowering import lower
+from litenpu.compiler.lowering import lower, needs_calibration
+from litenpu.compiler.operators import OPERATORS
 from litenpu.errors import InputError
+from litenpu.graph import Graph
 from litenpu.importers import read_tflite
+from litenpu.inputs.datasets import of_rows
+from litenpu.inputs.pictures import Pixels
+from litenpu.inputs.reader import Reader
+from litenpu.quantiser import calibrate
+from litenpu.quantiser.report import real
 from tests.kit.compare import run_graph
+from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import sample_inputs
-from tests.kit.random_graphs import random_graph
+from tests.kit.random_graphs import LAYERS, random_graph
 from tests.kit.writer import tensors_of, write_tflite
 from tests.sw.damage import damaged
+from tests.sw.lowering.test_movement import OTHERS
+from tests.sw.lowering.test_passes import dilated, vague
 
 pytestmark = pytest.mark.filterwarnings("error")
 SEEDS = [range(40), pytest.param(range(40, 600), marks=pytest.mark.full)]
@@ -61,6 +71,7 @@ def test_changed_bytes(seeds):
     assert 0 < accepted < 20 * len(seeds)
 
 
+@np.errstate(all="ignore")
 def spoil(graph, rng):
     """The graph with one odd shape, type, scale, constant, option or operand."""
 
@@ -68,14 +79,16 @@ def spoil(graph, rng):
         return choices[rng.integers(len(choices))]
 
     tensors, victim, number = tensors_of(graph), pick(graph.operators), pick(ODD_NUMBERS)
-    old = new = pick([tensor for tensor in (*victim.inputs, *victim.outputs) if tensor])
+    old = new = pick([tensor for tensor in (*victim.inputs, *victim.outputs) if tensor] or tensors)
     operator, harm = victim, rng.integers(7)
     if harm == 0 and old.data is None:
         new = replace(
-            old, shape=pick([old.shape[1:], (*old.shape, 1), (*old.shape[:-1], abs(number)), old.shape[::-1]])
+            old,
+            shape=pick([old.shape[1:], (*old.shape, 1), (*old.shape[:-1], abs(number)), old.shape[::-1], ()]),
         )
     elif harm == 0:
-        new = replace(old, shape=(old.size,), data=old.data.ravel())
+        data = pick([old.data.ravel(), old.data[np.newaxis], np.atleast_1d(old.data)[1:], old.data.T])
+        new = replace(old, shape=data.shape, data=data)
     elif harm == 1:
         dtype = np.dtype(pick(["int8", "uint8", "int16", "int32", "int64", "float32", "bool"]))
         new = replace(old, dtype=dtype, data=None if old.data is None else old.data.astype(dtype))
@@ -84,13 +97,16 @@ def spoil(graph, rng):
         new = replace(
             old, quantisation=replace(old.quantisation, scales=(scale,), zero_points=(pick([0, number]),))
         )
-    elif harm == 3 and old.data is not None:
+    elif harm == 3 and old.data is not None and old.size:
         new = replace(old, data=old.data.copy())
         new.data.flat[rng.integers(old.size)] = np.array(number).astype(old.dtype)
-    elif harm == 4 and victim.options:
-        operator = replace(victim, options=pick([{}, {**victim.options, pick(list(victim.options)): number}]))
+    elif harm == 4:
+        name = pick([*OPERATORS[victim.kind].options] or ["unknown"])
+        value = pick([number, number, True, number / 2, "SAME", (number,), ((0, number), (number, 1))])
+        operator = replace(victim, options=pick([{}, *[{**victim.options, name: value}] * 3]))
     elif harm == 5:
-        operator = replace(victim, kind=pick(graph.operators).kind)
+        operator = replace(victim, kind=pick([pick(graph.operators).kind, pick(list(OPERATORS))]))
+        operator = replace(operator, options=pick([victim.options, {}]))
     else:
         operands = [victim.inputs[:-1], (*victim.inputs[:-1], pick([None, *tensors])), victim.inputs[::-1]]
         operator = replace(victim, inputs=pick(operands), outputs=victim.outputs[: rng.integers(8)])
@@ -110,3 +126,60 @@ def test_graphs_that_disagree_with_themselves(seeds):
         rng, graph = np.random.default_rng(seed), small_graph(seed)
         refused += sum(refuses(spoil(graph, rng), run=attempt < 3) for attempt in range(25))
     assert refused > 10 * len(seeds)
+
+
+def examples(seed):
+    """Small graphs with every sort of operator, and with what the passes look for."""
+    dtype = "int16" if seed % 4 == 3 else "int8"
+    for kind in LAYERS:
+        yield random_graph(seed, [kind], 1, dtype, size=4, channels=4)
+    for layer in (
+        *OTHERS.values(),
+        lambda g, x: g.conv(g.pad(x, (0, 0), (1, 1), (0, 1), (0, 0)), 2, 3),
+        lambda g, x: g.max_pool(g.binary("MUL", x, g.constant(1, values=-100)), 2),
+        lambda g, x: g.unary("RELU", g.binary("ADD", g.dense(x, 3), g.constant(3))),
+        lambda g, x: g.operator("MAXIMUM", (x, replace(g.like(x, ()), data=np.ones((), x.dtype))), g.like(x)),
+        lambda g, x: g.operator("ARG_MAX", (x, g.indices(3)), g.tensor(x.shape[:3], dtype="int32")),
+        lambda g, x: g.unary("LOG_SOFTMAX", g.quantize(x)),
+    ):
+        g = GraphBuilder(seed, dtype)
+        yield g.graph(layer(g, g.input(1, 4, 6, 8)))
+    yield vague(small_graph(seed))
+    yield dilated((1, 5, 4, 2), (2, 3), ((1, 2), (6, 0)), lambda g, x: g.conv(x, 2, 2, padding="VALID"))
+
+
+def in_floats(graph):
+    def twin(tensor):
+        data = None if tensor.data is None else real(tensor)
+        return replace(tensor, dtype=np.dtype("float32"), quantisation=None, data=data)
+
+    twins = {tensor: twin(tensor) for tensor in tensors_of(graph) if tensor.quantisation}
+
+    def swap(tensors):
+        return tuple(twins.get(tensor, tensor) for tensor in tensors)
+
+    operators = tuple(replace(op, inputs=swap(op.inputs), outputs=swap(op.outputs)) for op in graph.operators)
+    return Graph(swap(graph.inputs), swap(graph.outputs), operators)
+
+
+def is_refused(graph):
+    """Like `refuses`, with calibration for a float graph."""
+    if needs_calibration(graph) and sum(tensor.size for tensor in tensors_of(graph)) < 100_000:
+        rows = [np.random.default_rng(0).random((1, *tensor.shape), np.float32) for tensor in graph.inputs]
+        try:
+            graph, _ = calibrate(graph, of_rows(rows, Reader(graph.inputs, Pixels())), 8)
+        except InputError:
+            return True
+    return refuses(graph, run=False)
+
+
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 100), marks=pytest.mark.full)], ids=str)
+def test_every_record_meets_odd_operands(seeds):
+    refused = []
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        for graph in examples(seed):
+            for _ in range(3):
+                for once in (spoil(graph, rng), spoil(in_floats(graph), rng)):
+                    refused += [is_refused(once), is_refused(spoil(once, rng))]
+    assert 0.5 < np.mean(refused) < 0.95

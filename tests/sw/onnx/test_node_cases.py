@@ -1,6 +1,7 @@
 """ONNX's own node tests, for every operator that we list: each case is close, or is refused by name."""
 
 import copy
+import random
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -203,3 +204,62 @@ def test_in_older_opsets(cases, tmp_path):
     older = [each for kind in LISTED for case in cases[kind] for each in case.in_older_opsets(path)]
     assert count(imports, (form for case in older for form in forms(case)), path) >= 500
     assert count(imports, (case.as_constants() for case in older), path) >= 1100
+
+
+def spoilt(case, rng):
+    """The case's model with one odd attribute, constant, input shape or missing operand."""
+    model = case.with_inputs(rng.choice((0, 1, 1, 1, len(case.inputs)))).model
+    graph, odd = model.graph, rng.choice((-9, -2, -1, 0, 1, 2, 3, 5, 1 << 31, 1 << 62))
+    node, harm = graph.node[0], rng.randrange(4)
+    formal = defs.get_schema(node.op_type, model.opset_import[0].version).attributes
+    if harm == 0 and formal:
+        name = rng.choice(sorted(formal))
+        values = {"INT": odd, "FLOAT": float(odd), "INTS": [1] * rng.randrange(5) + [odd]}
+        kept = [each for each in node.attribute if each.name != name]
+        del node.attribute[:]
+        node.attribute.extend([*kept, helper.make_attribute(name, values.get(formal[name].type.name, "x"))])
+    elif harm <= 1 and graph.initializer:
+        tensor = rng.choice(graph.initializer)
+        flat = (array := numpy_helper.to_array(tensor)).ravel()
+        changed = np.append(flat[:-1], np.array(odd).astype(array.dtype))
+        choices = (
+            flat,
+            flat[1:],
+            flat[:0],
+            array[np.newaxis],
+            flat.astype(np.int64),
+            *[np.resize(changed, array.shape)] * 3,
+        )
+        tensor.CopyFrom(numpy_helper.from_array(rng.choice(choices), tensor.name))
+    elif harm <= 2 and graph.input:
+        sizes = rng.choice(graph.input).type.tensor_type.shape.dim
+        del sizes[rng.randrange(len(sizes) + 1) :]
+        sizes.add().dim_value = rng.choice((1, 2, 3, 7))
+    elif node.input:
+        node.input[rng.randrange(len(node.input))] = rng.choice(("", *node.input))
+    return model
+
+
+def is_refused(model, path):
+    onnx.save(model, path)
+    try:
+        read_model(path)
+    except InputError:
+        return True
+    return False
+
+
+def float_cases(cases):
+    every = (case for kind in sorted(CONVERTERS) for case in cases[kind])
+    return [
+        case
+        for case in every
+        if all(each.dtype.name in ("float32", "int64", "uint8", "int8", "bool") for each in case.inputs)
+    ]
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(30, marks=pytest.mark.full)])
+def test_an_odd_node_is_imported_or_refused(rounds, cases, tmp_path):
+    rng = random.Random(rounds)
+    refused = [is_refused(spoilt(case, rng), tmp_path / "case.onnx") for case in float_cases(cases) * rounds]
+    assert 0.5 < np.mean(refused) < 0.95
