@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,10 @@ class Operator:
             raise IndexError(f"{self.kind} has no operand {position}")
         return tensor
 
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> "Operator":
+        inputs = tuple(tensor and new.get(tensor, tensor) for tensor in self.inputs)
+        return replace(self, inputs=inputs, outputs=tuple(new.get(tensor, tensor) for tensor in self.outputs))
+
     def __str__(self) -> str:
         options = (f"{name}={value!r}" for name, value in self.options.items())
         text = f"{_listed(self.outputs)} = {self.kind}({_listed([*self.inputs, *options])})"
@@ -121,6 +125,10 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> "Graph":
+        inputs, outputs = (tuple(new.get(t, t) for t in ports) for ports in (self.inputs, self.outputs))
+        return Graph(inputs, outputs, tuple(operator.with_tensors(new) for operator in self.operators))
 
     def readers(self) -> Counter[Tensor]:
         """How often each tensor is an operand or an output of the graph."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from litenpu import InputError
 from litenpu.compiler.operators.ranges import Range
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.models import prepare_model
@@ -184,3 +185,14 @@ def test_shared_models_with_awkward_ranges(name):
     samples = None if "qdq" in name else path.with_suffix(".calibration.npy")
     [found] = run(path, [np.load(path.with_suffix(".npy"))], calibrate=samples)
     assert_close(found, [np.load(path.with_suffix(".expected.npy"))], 0.01)
+
+
+def test_a_softmax_that_its_input_cannot_resolve(tmp_path):
+    """A mask leaves int8 no steps for the scores. Logits as coarse that lie far apart lose nothing."""
+    net, rng = Net((1, 8)), np.random.default_rng(0)
+    path, scores = net.save(net.Softmax("x0"), tmp_path / "net.onnx"), rng.normal(0, 2, (16, 1, 8))
+    masked = (scores - 3000 * (np.arange(8) > 5)).astype(np.float32)
+    with pytest.raises(InputError, match=r"SOFTMAX .* wrong, .* int8 steps of 11.8; .* try --bits 16"):
+        prepare_model(path, masked)
+    assert prepare_model(path, masked, 16).errors[-1].total < 0.05
+    assert prepare_model(path, (scores * 300).astype(np.float32)).errors[-1].total < 1 / 3

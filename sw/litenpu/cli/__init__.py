@@ -2,7 +2,9 @@
 
 import signal
 import sys
+import traceback
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 
 import click
@@ -79,7 +81,15 @@ def execute(arguments: list[str]) -> int:
             raise
         if isinstance(error, OSError):
             return _fail(f"The system refused ({error}); check disk space and permissions.", 1)
-        return _fail(f"LiteNPU failed with {error!r}; report it with the output of `litenpu --debug ...`.", 1)
+        return _fail(_describe_bug(error), 1)
+
+
+def _describe_bug(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"This is a bug in LiteNPU: {error!r} in {place.name}, {Path(place.filename).name}:{place.lineno}; "
+        "please report it, with the output of `litenpu --debug ...`."
+    )
 
 
 def _fail(message: str, status: int) -> int:

@@ -54,12 +54,7 @@ class _Planner:
             self._demands[tensor].append(_Demand(tensor, None, values[tensor] | Range()))
 
     def operators(self) -> tuple[Operator, ...]:
-        return tuple(
-            replace(
-                operator, inputs=tuple(tensor and copies.get(tensor, tensor) for tensor in operator.inputs)
-            )
-            for operator, copies in reversed(self._operands.items())
-        )
+        return tuple(operator.with_tensors(copies) for operator, copies in reversed(self._operands.items()))
 
     def visit(self, operator: Operator) -> None:
         if operator.kind == "QUANTIZE" and operator.output.quantisation:

@@ -9,7 +9,6 @@ import pytest
 from litenpu.compiler.lowering import lower, needs_calibration
 from litenpu.compiler.operators import OPERATORS
 from litenpu.errors import InputError
-from litenpu.graph import Graph
 from litenpu.importers import read_tflite
 from litenpu.inputs.datasets import of_rows
 from litenpu.inputs.pictures import Pixels
@@ -110,13 +109,8 @@ def spoil(graph, rng):
     else:
         operands = [victim.inputs[:-1], (*victim.inputs[:-1], pick([None, *tensors])), victim.inputs[::-1]]
         operator = replace(victim, inputs=pick(operands), outputs=victim.outputs[: rng.integers(8)])
-
-    def swap(tensors):
-        return tuple(new if tensor is old else tensor for tensor in tensors)
-
-    operators = (operator if other is victim else other for other in graph.operators)
-    operators = tuple(replace(op, inputs=swap(op.inputs), outputs=swap(op.outputs)) for op in operators)
-    return replace(graph, inputs=swap(graph.inputs), outputs=swap(graph.outputs), operators=operators)
+    operators = tuple(operator if other is victim else other for other in graph.operators)
+    return replace(graph, operators=operators).with_tensors({old: new})
 
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=str)
@@ -153,13 +147,7 @@ def in_floats(graph):
         data = None if tensor.data is None else real(tensor)
         return replace(tensor, dtype=np.dtype("float32"), quantisation=None, data=data)
 
-    twins = {tensor: twin(tensor) for tensor in tensors_of(graph) if tensor.quantisation}
-
-    def swap(tensors):
-        return tuple(twins.get(tensor, tensor) for tensor in tensors)
-
-    operators = tuple(replace(op, inputs=swap(op.inputs), outputs=swap(op.outputs)) for op in graph.operators)
-    return Graph(swap(graph.inputs), swap(graph.outputs), operators)
+    return graph.with_tensors({tensor: twin(tensor) for tensor in tensors_of(graph) if tensor.quantisation})
 
 
 def is_refused(graph):
@@ -173,7 +161,7 @@ def is_refused(graph):
     return refuses(graph, run=False)
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 100), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 100), marks=pytest.mark.full)], ids=str)
 def test_every_record_meets_odd_operands(seeds):
     refused = []
     for seed in seeds:

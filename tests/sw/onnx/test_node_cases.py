@@ -206,6 +206,7 @@ def test_in_older_opsets(cases, tmp_path):
     assert count(imports, (case.as_constants() for case in older), path) >= 1100
 
 
+@np.errstate(all="ignore")
 def spoilt(case, rng):
     """The case's model with one odd attribute, constant, input shape or missing operand."""
     model = case.with_inputs(rng.choice((0, 1, 1, 1, len(case.inputs)))).model

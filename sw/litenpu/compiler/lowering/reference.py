@@ -23,7 +23,10 @@ TensorFlow Lite Micro's reference kernels bit for bit, apart from the
 An operator runs in the **core**, in the firmware on the **cpu**, or on the **host**, or it is **folded** away
 by the compiler. int16 is TFLite's 16x8 mode: int16 activations with int8 weights. With int8, a function of
 one input is a table that the layer before it applies at no cost, unless something else reads that layer's
-result. Pools and data movement pass values on unscaled, as in TFLite.
+result. Pools and data movement pass values on unscaled, as in TFLite. Options have the names of TFLite's
+schema, and any other is refused; `pad_value` is the compiler's own, for a folded PAD.
+
+Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 
 | operator | runs | types | options | limits | notes |
 |---|---|---|---|---|---|

@@ -8,24 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from litenpu.compiler.lowering import scales
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import (
-    ACTIVATIONS,
-    INT8_VALUES,
-    MODERATE_GAIN,
-    activation_range,
-    amplify,
-    fixed_gain,
-    limits,
-    make_scale,
-    output_scale,
-    quantise,
-    saturate,
-    unit_scale,
-)
+from litenpu.compiler.lowering.scales import INT8_VALUES
 from litenpu.compiler.operators import curves
+from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
-from litenpu.compiler.operators.record import INT8, Option, Record, Values, plain
+from litenpu.compiler.operators.record import INT8, Record, Values, plain
 from litenpu.compiler.rules import Rule
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers
@@ -42,7 +31,7 @@ def curve(function: Callable[[Array], Any], **fields: Any) -> Record:
         source, output = operator.input(0), operator.output
         with np.errstate(all="ignore"):
             reals = np.nan_to_num(function((INT8_VALUES - source.zero_point) * source.scale))
-        builder.look_up(quantise(reals, output), source, output)
+        builder.look_up(scales.quantise(reals, output), source, output)
 
     return replace(Record(compute=plain(function), elementwise=True, types=INT8, lower=look_up), **fields)
 
@@ -55,19 +44,19 @@ def _saturates(before: Callable[[Operator, Range], Range]) -> Callable[[Operator
 def relu(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     gain = source.scale / output.scale
-    MODERATE_GAIN.require(gain < 2**31)
+    scales.MODERATE_GAIN.require(gain < 2**31)
     if operator.kind != "RELU":
         gain = float(np.float32(gain))  # LiteRT's precision
     if source.dtype == np.int16:
-        builder.apply(output_scale(output, gain, 0, operator.kind), source, output)
+        builder.apply(scales.output_scale(output, gain, 0, operator.kind), source, output)
         return
-    levels = amplify(INT8_VALUES - source.zero_point, gain) + output.zero_point
-    builder.look_up(levels.clip(*activation_range(operator.kind, output)), source, output)
+    levels = scales.amplify(INT8_VALUES - source.zero_point, gain) + output.zero_point
+    builder.look_up(levels.clip(*scales.activation_range(operator.kind, output)), source, output)
 
 
 def _clamp(kind: str, departure: str = "") -> Record:
     return Record(
-        compute=lambda _, x: np.clip(x, *ACTIVATIONS[kind]),
+        compute=lambda _, x: np.clip(x, *scales.ACTIVATIONS[kind]),
         elementwise=True,
         values=Values.CLAMPED,
         bound=monotonic,
@@ -88,16 +77,19 @@ def leaky_relu(operator: Operator, builder: Builder) -> None:
     sign = -1 if alpha < 0 else 1
     if source.dtype == np.int8:
         values = INT8_VALUES - source.zero_point
-        levels = np.where(values >= 0, amplify(values, above), sign * amplify(values, below))
-        builder.look_up(saturate(levels + output.zero_point, output), source, output)
+        levels = np.where(values >= 0, scales.amplify(values, above), sign * scales.amplify(values, below))
+        builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
         return
     # The clamp keeps each slope to the inputs of its own sign, and leaves 0 for the others.
-    low, high = limits(2)
+    low, high = scales.limits(2)
     rising, falling = (
-        builder.combine([(builder.view(source), 1)], make_scale(0, *fixed_gain(gain), Rounding.TWICE, bounds))
+        builder.combine(
+            [(builder.view(source), 1)],
+            scales.make_scale(0, *scales.fixed_gain(gain), Rounding.TWICE, bounds),
+        )
         for gain, bounds in ((above, (0, high)), (below, (low, 0)))
     )
-    builder.combine([(rising, 1), (falling, sign)], unit_scale((low, high)), builder.view(output))
+    builder.combine([(rising, 1), (falling, sign)], scales.unit_scale((low, high)), builder.view(output))
 
 
 def _before_tanh(_: Operator, result: Range) -> Range:
@@ -121,9 +113,9 @@ def _sigmoid(
         source, output = operator.input(0), operator.output
         values = INT8_VALUES - source.zero_point
         if (output.scale, output.zero_point) == (fixed.scale, fixed.zero_point):
-            levels = saturate(exact(values, source.scale), output)
+            levels = scales.saturate(exact(values, source.scale), output)
         else:
-            levels = quantise(function(values * source.scale), output)
+            levels = scales.quantise(function(values * source.scale), output)
         builder.look_up(levels, source, output)
 
     departure = "TFLite Micro heeds only the converter's output scale; others round the real result."
@@ -147,7 +139,7 @@ COARSE_OUTPUT = Rule(
 def hard_swish(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     levels = curves.hard_swish(INT8_VALUES - source.zero_point, source.scale, output.scale)
-    builder.look_up(saturate(levels + output.zero_point, output), source, output)
+    builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
 
 
 RECORDS = {

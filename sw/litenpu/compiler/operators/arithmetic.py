@@ -6,42 +6,15 @@ from itertools import zip_longest
 import numpy as np
 
 from litenpu.compiler.layers import Scale, View
+from litenpu.compiler.lowering import scales
 from litenpu.compiler.lowering.broadcast import operand_views
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import (
-    FUSED_ACTIVATION,
-    INT8_VALUES,
-    MODERATE_GAIN,
-    activation_of,
-    limits,
-    make_scale,
-    output_scale,
-    table_scale,
-    unit_scale,
-)
+from litenpu.compiler.lowering.scales import INT8_VALUES
+from litenpu.compiler.operators import ranges
+from litenpu.compiler.operators.form import FUSED, MAP, Option, Shape
 from litenpu.compiler.operators.linear_fit import fit_sum
-from litenpu.compiler.operators.ranges import (
-    UNBOUNDED,
-    Array,
-    Compute,
-    Range,
-    Ranges,
-    before_affine,
-    compounding,
-    monotonic,
-    variables,
-)
-from litenpu.compiler.operators.record import (
-    FUSED,
-    INT8,
-    MAP,
-    Option,
-    Record,
-    Shape,
-    Values,
-    of_shapes,
-    plain,
-)
+from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges
+from litenpu.compiler.operators.record import INT8, Record, Values, of_shapes, plain
 from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers, scale_twice, split_multiplier
@@ -62,7 +35,7 @@ BINARY = Record(
     shape=lambda operator: broadcast_shape(operator.input(0).shape, operator.input(1).shape),
     compute=None,
     elementwise=True,
-    bound=monotonic,
+    bound=ranges.monotonic,
 )
 
 
@@ -83,13 +56,13 @@ def _affine(operator: Operator) -> tuple[Tensor, Array, Array] | None:
 
 def _needs(operator: Operator, result: Range, values: Range) -> Range:
     affine = _affine(operator)
-    return values & (before_affine(result, *affine[1:]) if affine else UNBOUNDED)
+    return values & (ranges.before_affine(result, *affine[1:]) if affine else ranges.UNBOUNDED)
 
 
 def _sum_bound(operator: Operator, values: Ranges, compute: Compute) -> Range:
     """A large offset leaves the values a small part of a range that has to include 0."""
-    bound = monotonic(operator, values, compute)
-    shifts = any(bound.span > 2 * values[tensor].span for tensor in variables(operator))
+    bound = ranges.monotonic(operator, values, compute)
+    shifts = any(bound.span > 2 * values[tensor].span for tensor in ranges.variables(operator))
     return replace(bound, wide=bound.wide or shifts)
 
 
@@ -114,8 +87,8 @@ def add(operator: Operator, builder: Builder) -> None:
         _Term(right, -1 if operator.kind == "SUB" else 1, right.scale / unit, headroom),
     )
     gain = unit / ((1 << headroom) * output.scale)
-    MODERATE_GAIN.require(gain < 1)
-    scale = output_scale(output, gain, 0, activation_of(operator))
+    scales.MODERATE_GAIN.require(gain < 1)
+    scale = scales.output_scale(output, gain, 0, scales.activation_of(operator))
 
     levels = None
     if output.dtype == np.int8:
@@ -170,7 +143,7 @@ def _add_in_one_pass(
     factors = major.sign * fit.major, minor.sign * fit.minor
     bias = fit.bias - factors[0] * major.tensor.zero_point - factors[1] * minor.tensor.zero_point
     bounds = int(levels.min()), int(levels.max())
-    fitted = make_scale(bias, fit.multiplier, fit.shift, Rounding.ONCE, bounds, scale.zero_point)
+    fitted = scales.make_scale(bias, fit.multiplier, fit.shift, Rounding.ONCE, bounds, scale.zero_point)
     builder.combine(list(zip(views, factors, strict=True)), fitted, builder.view(output))
     return True
 
@@ -188,10 +161,10 @@ def _add_with_residue(
     if fraction and output.dtype == np.int8:
         residues = minor.scaled(INT8_VALUES) - whole * (INT8_VALUES - minor.tensor.zero_point)
         centre = int(residues.min()) + 128
-        parts.append((builder.combine([(views[1], 1)], table_scale(residues - centre)), minor.sign))
+        parts.append((builder.combine([(views[1], 1)], scales.table_scale(residues - centre)), minor.sign))
         bias += minor.sign * centre
     elif fraction:
-        rounded = make_scale(0, fraction, shift, Rounding.TWICE, limits(2))
+        rounded = scales.make_scale(0, fraction, shift, Rounding.TWICE, scales.limits(2))
         parts.append((builder.combine([(views[1], 1 << minor.headroom)], rounded), minor.sign))
     builder.combine(parts, replace(scale, bias=scale.bias + bias), builder.view(output))
 
@@ -199,10 +172,12 @@ def _add_with_residue(
 def multiply(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
     gain = left.scale * right.scale / output.scale
-    scale = output_scale(output, gain, left.zero_point * right.zero_point, activation_of(operator))
+    scale = scales.output_scale(
+        output, gain, left.zero_point * right.zero_point, scales.activation_of(operator)
+    )
     if output.dtype == np.int8:
         products = np.outer(INT8_VALUES - left.zero_point, INT8_VALUES - right.zero_point)
-        MODERATE_GAIN.require(gain < 1 << 14)
+        scales.MODERATE_GAIN.require(gain < 1 << 14)
         if _look_up(operator, builder, _levels(products, scale)):
             return
     first, second = operand_views(operator, builder)
@@ -227,12 +202,12 @@ def clip(operator: Operator, builder: Builder) -> None:
     bound, source = sorted(
         (operator.input(0), operator.input(1)), key=lambda tensor: (tensor.size, tensor.data is None)
     )
-    low, high = limits(source.dtype.itemsize)
+    low, high = scales.limits(source.dtype.itemsize)
     bounds = (bound.values.item(), high) if operator.kind == "MAXIMUM" else (low, bound.values.item())
     if source.dtype == np.int8:
         builder.look_up(INT8_VALUES.clip(*bounds), source, operator.output)
     else:
-        builder.apply(unit_scale(bounds), source, operator.output)
+        builder.apply(scales.unit_scale(bounds), source, operator.output)
 
 
 SMALL_SLOPES = Rule(
@@ -248,14 +223,20 @@ def prelu(operator: Operator, builder: Builder) -> None:
     values, factors = operand_views(operator, builder)
     zero = source.zero_point
 
-    rising = output_scale(output, source.scale / output.scale, -zero)
+    rising = scales.output_scale(output, source.scale / output.scale, -zero)
     above = builder.combine([(values, 1)], replace(rising, low=output.zero_point))
 
-    negative = builder.combine([(values, 1)], unit_scale((limits(1)[0], zero)))
-    falling = output_scale(output, source.scale * slopes.scale / output.scale, zero * slopes.zero_point)
+    negative = builder.combine([(values, 1)], scales.unit_scale((scales.limits(1)[0], zero)))
+    falling = scales.output_scale(
+        output, source.scale * slopes.scale / output.scale, zero * slopes.zero_point
+    )
     below = builder.combine([(negative, -slopes.zero_point), (factors, -zero)], falling, product=True)
 
-    builder.combine([(above, 1), (below, 1)], unit_scale(limits(1), -output.zero_point), builder.view(output))
+    builder.combine(
+        [(above, 1), (below, 1)],
+        scales.unit_scale(scales.limits(1), -output.zero_point),
+        builder.view(output),
+    )
 
 
 _ARITHMETIC = replace(
@@ -264,7 +245,7 @@ _ARITHMETIC = replace(
     folds=of_shapes,
     affine=_affine,
     needs=_needs,
-    rules=(FUSED_ACTIVATION,),
+    rules=(scales.FUSED_ACTIVATION,),
     note="Either operand may be a constant, and is broadcast as needed.",
 )
 _SUM = replace(
@@ -277,7 +258,7 @@ RECORDS = {
     "MUL": replace(
         _ARITHMETIC,
         compute=plain(np.multiply),
-        bound=lambda op, *rest: (monotonic if _affine(op) else compounding)(op, *rest),
+        bound=lambda op, *rest: (ranges.monotonic if _affine(op) else ranges.compounding)(op, *rest),
         finest=lambda op, steps: op.input(0).scale * op.input(1).scale * steps**2 / 2**29,
         lower=multiply,
     ),

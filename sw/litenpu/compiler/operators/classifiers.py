@@ -8,23 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler.layers import CpuKernel
+from litenpu.compiler.lowering import scales
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import (
-    MODERATE_GAIN,
-)
+from litenpu.compiler.operators.form import INDICES, ROWS, Option, Shape, one_axis, or_stored, with_axis
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, variables
-from litenpu.compiler.operators.record import (
-    INDICES,
-    ROWS,
-    Option,
-    Record,
-    Shape,
-    Values,
-    one_axis,
-    or_stored,
-    plain,
-    with_axis,
-)
+from litenpu.compiler.operators.record import Record, Values, plain
 from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.fixed_point import (
     ONE,
@@ -121,7 +109,7 @@ def log_softmax(operator: Operator, builder: Builder) -> None:
     if source.dtype == np.int8 and (output.scale, output.zero_point) == (1 / 16, 127):
         radius = min(radius, _radius(source.scale))
     distance, total = split_multiplier(source.scale / unit), split_multiplier(2**-26 / unit)
-    MODERATE_GAIN.require(min(distance[1], total[1]) > 0)
+    scales.MODERATE_GAIN.require(min(distance[1], total[1]) > 0)
     terms = LOGARITHM.pack(
         distance_multiplier=int(distance[0]),
         distance_shift=int(distance[1]),
@@ -141,7 +129,7 @@ def _emit_softmax(operator: Operator, builder: Builder, kind: StepKind, terms: b
         _emit(operator, builder, kind, terms + powers.tobytes(), depth=depth, entries=len(powers))
         return
     multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
-    MODERATE_GAIN.require(shift >= 16)
+    scales.MODERATE_GAIN.require(shift >= 16)
     curves = _curve(lambda x: np.exp(x.astype(float)), 10, 32767) + _curve(lambda x: 1 / (1 + x), 1, -32768)
     _emit(operator, builder, kind, terms + curves, depth=depth, multiplier=multiplier, shift=shift)
 

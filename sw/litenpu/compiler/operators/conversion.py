@@ -4,17 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from litenpu.compiler.lowering import scales
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import (
-    INT8_VALUES,
-    QUANTISED,
-    amplify,
-    is_quantised,
-    output_scale,
-    saturate,
-)
+from litenpu.compiler.lowering.scales import INT8_VALUES
+from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import Record, Shape
+from litenpu.compiler.operators.record import Record
 from litenpu.compiler.rules import Rule, expect
 from litenpu.graph import Operator
 
@@ -44,23 +39,23 @@ def _round(operator: Operator, values: Array) -> Any:
 
 
 def _quantised_shape(operator: Operator) -> Shape:
-    QUANTISED.require(operator.output.quantisation is None or is_quantised(operator.output))
+    scales.QUANTISED.require(operator.output.quantisation is None or scales.is_quantised(operator.output))
     return operator.input(0).shape
 
 
 def quantize(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
-    QUANTISED.require(is_quantised(output))
+    scales.QUANTISED.require(scales.is_quantised(output))
     gain = source.scale / output.scale
     if source.dtype == np.float32:
         AT_THE_EDGE.require(source in builder.graph.inputs and builder.readers[source] == 1)
         builder.inner[source] = output
     elif source.dtype.itemsize == output.dtype.itemsize == 1:
         values = INT8_VALUES % 256 if source.dtype == np.uint8 else INT8_VALUES
-        levels = amplify(values - source.zero_point, gain) + output.zero_point
-        builder.look_up(saturate(levels, output), source, output)
+        levels = scales.amplify(values - source.zero_point, gain) + output.zero_point
+        builder.look_up(scales.saturate(levels, output), source, output)
     else:
-        builder.apply(output_scale(output, gain, -source.zero_point), source, output)
+        builder.apply(scales.output_scale(output, gain, -source.zero_point), source, output)
 
 
 def dequantize(operator: Operator, builder: Builder) -> None:

@@ -10,23 +10,10 @@ from litenpu.compiler.layers import Layer, Scale, Window
 from litenpu.compiler.lowering.arrays import crop
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
-from litenpu.compiler.operators import windows
+from litenpu.compiler.operators import form, windows
+from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array, Range, before_affine
-from litenpu.compiler.operators.record import (
-    BIAS,
-    FLAG,
-    FUSED,
-    IMAGE,
-    LIST,
-    MAP,
-    POSITIVE,
-    Operand,
-    Option,
-    Record,
-    Shape,
-    numbers,
-    or_stored,
-)
+from litenpu.compiler.operators.record import Record
 from litenpu.compiler.operators.windows import (
     MAX_KERNEL,
     MAX_STRIDE,
@@ -201,7 +188,7 @@ def _dense_shape(operator: Operator) -> Shape:
     _fit(operator, source.size % features == 0, source)
     keeps = operator.options["keep_num_dims"] and source.shape[-1:] == (features,)
     shape = (*source.shape[:-1], outputs) if keeps else (source.size // features, outputs)
-    return or_stored(operator, shape) if operator.output.shape[-1:] == (outputs,) else shape
+    return form.or_stored(operator, shape) if operator.output.shape[-1:] == (outputs,) else shape
 
 
 def _multiply(_: Operator, values: Array, weights: Array, bias: Array | None = None) -> Any:
@@ -219,7 +206,7 @@ def fully_connected(operator: Operator, builder: Builder) -> None:
 
 
 def _transposed_shape(operator: Operator) -> Shape:
-    source, shape = operator.input(2), numbers(operator, 0)
+    source, shape = operator.input(2), form.numbers(operator, 0)
     _fit(operator, operator.input(1).shape[3] == source.shape[3], source)
     expect(shape[3:] == [_channels(operator)], f"it cannot give shape {shape}")
     stride, padding = windows.stride(operator), windows.padding(operator, shape[1:3])
@@ -273,11 +260,11 @@ def _phase_taps(
 
 _KERNELS = Operand("weights", [4])
 _BIAS_TYPE = {"quantized_bias_type": Option(str | None)}
-_DILATION = replace(POSITIVE, default=1)
+_DILATION = replace(form.POSITIVE, default=1)
 _DILATED = {**windows.SLIDING, "dilation_h_factor": _DILATION, "dilation_w_factor": _DILATION}
 RECORDS: dict[str, Record] = {
     "CONV_2D": Record(
-        operands=(IMAGE, _KERNELS, BIAS),
+        operands=(form.IMAGE, _KERNELS, form.BIAS),
         options={**_DILATED, **_BIAS_TYPE},
         shape=_convolution_shape,
         compute=_convolve,
@@ -287,7 +274,7 @@ RECORDS: dict[str, Record] = {
         note="With groups and dilation.",
     ),
     "DEPTHWISE_CONV_2D": Record(
-        operands=(IMAGE, _KERNELS, BIAS),
+        operands=(form.IMAGE, _KERNELS, form.BIAS),
         options={**_DILATED, "depth_multiplier": Option(int, 0)},
         shape=_depthwise_shape,
         compute=_convolve_depthwise,
@@ -300,13 +287,13 @@ RECORDS: dict[str, Record] = {
         departure=f"{_NARROW_BIAS} It also crashes without a bias, and obeys a wrong `depth_multiplier`.",
     ),
     "FULLY_CONNECTED": Record(
-        operands=(MAP, Operand("weights", [2]), BIAS),
+        operands=(form.MAP, Operand("weights", [2]), form.BIAS),
         options={
-            **FUSED,
+            **form.FUSED,
             **_BIAS_TYPE,
             "weights_format": Option(str, "DEFAULT"),
-            "keep_num_dims": FLAG,
-            "asymmetric_quantize_inputs": FLAG,
+            "keep_num_dims": form.FLAG,
+            "asymmetric_quantize_inputs": form.FLAG,
         },
         shape=_dense_shape,
         compute=_multiply,
@@ -315,7 +302,7 @@ RECORDS: dict[str, Record] = {
         lower=fully_connected,
     ),
     "TRANSPOSE_CONV": Record(
-        operands=(LIST, _KERNELS, IMAGE, BIAS),
+        operands=(form.LIST, _KERNELS, form.IMAGE, form.BIAS),
         options={**windows.STRIDED, **_BIAS_TYPE},
         shape=_transposed_shape,
         compute=_scatter,

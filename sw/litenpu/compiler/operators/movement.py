@@ -10,30 +10,10 @@ import numpy as np
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import SHORT_AXES, gather
 from litenpu.compiler.lowering.scales import INT8_VALUES, MODERATE_GAIN, activation_of, saturate, table_scale
+from litenpu.compiler.operators import form
+from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import (
-    AXIS,
-    FLAG,
-    FUSED,
-    INDICES,
-    JOINS,
-    LIST,
-    MAP,
-    PAIRS,
-    PICKS,
-    REARRANGES,
-    ROWS,
-    Operand,
-    Option,
-    Shape,
-    Values,
-    numbers,
-    of_constants,
-    of_shapes,
-    one_axis,
-    or_stored,
-    with_axis,
-)
+from litenpu.compiler.operators.record import JOINS, PICKS, REARRANGES, Values, of_constants, of_shapes
 from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.fixed_point import round_away
 from litenpu.graph import Operator, Tensor
@@ -64,7 +44,9 @@ def _extents(sizes: Sequence[int]) -> list[range]:
 
 def _part_shapes(parts: Sequence[Tensor], whole: Tensor, axis: int) -> list[Shape]:
     """The shapes of the parts within the whole. PACK and UNPACK leave out their axis."""
-    return [t.shape if len(t.shape) == len(whole.shape) else with_axis(whole.shape, axis, 1) for t in parts]
+    return [
+        t.shape if len(t.shape) == len(whole.shape) else form.with_axis(whole.shape, axis, 1) for t in parts
+    ]
 
 
 def _parts(operator: Operator) -> list[Tensor]:
@@ -75,10 +57,11 @@ def _joined_shape(operator: Operator) -> Shape:
     first, *_ = shapes = [part.shape for part in _parts(operator)]
     axis = axis_of(operator.options["axis"], len(first))
     alike = all(
-        len(shape) == len(first) and with_axis(shape, axis) == with_axis(first, axis) for shape in shapes
+        len(shape) == len(first) and form.with_axis(shape, axis) == form.with_axis(first, axis)
+        for shape in shapes
     )
     expect(alike, "its operands' shapes do not fit together")
-    return with_axis(first, axis, sum(shape[axis] for shape in shapes))
+    return form.with_axis(first, axis, sum(shape[axis] for shape in shapes))
 
 
 def _packed_shape(operator: Operator) -> Shape:
@@ -109,7 +92,7 @@ def _split_axis(operator: Operator) -> tuple[Tensor, int]:
     source = operator.input(int(operator.kind == "SPLIT"))
     if operator.kind == "UNPACK":
         return source, axis_of(operator.options["axis"], len(source.shape))
-    return source, one_axis(operator, 0 if operator.kind == "SPLIT" else 2, source)
+    return source, form.one_axis(operator, 0 if operator.kind == "SPLIT" else 2, source)
 
 
 def _split_sizes(operator: Operator) -> list[int]:
@@ -117,7 +100,7 @@ def _split_sizes(operator: Operator) -> list[int]:
     length = source.shape[axis]
     sizes = [1 if operator.kind == "UNPACK" else length // count] * count
     if operator.kind == "SPLIT_V":
-        given = numbers(operator, 1)
+        given = form.numbers(operator, 1)
         sizes = [length - sum(given) - 1 if size == -1 else size for size in given]
     expect(sum(sizes) == length, f"parts of {sizes} do not make up {length}")
     return sizes
@@ -126,7 +109,7 @@ def _split_sizes(operator: Operator) -> list[int]:
 def _split_shapes(operator: Operator) -> list[Shape]:
     source, axis = _split_axis(operator)
     keeps_axis = operator.kind != "UNPACK"
-    return [with_axis(source.shape, axis, *[size] * keeps_axis) for size in _split_sizes(operator)]
+    return [form.with_axis(source.shape, axis, *[size] * keeps_axis) for size in _split_sizes(operator)]
 
 
 def _split_values(operator: Operator, *operands: Array) -> list[Array]:
@@ -144,7 +127,7 @@ def split(operator: Operator, builder: Builder) -> None:
 
 def _slice_index(operator: Operator) -> list[Any]:
     """The numpy index that does what a SLICE or STRIDED_SLICE does, with no ellipsis."""
-    columns = [numbers(operator, position) for position in range(1, len(operator.inputs))]
+    columns = [form.numbers(operator, position) for position in range(1, len(operator.inputs))]
     expect(len(set(map(len, columns))) == 1, "its bounds differ in length")
     ABSOLUTE_ENDS.require(ABSOLUTE_ENDS.holds(operator))
 
@@ -181,7 +164,7 @@ def _slice_shape(operator: Operator) -> Shape:
         size = 1 if item is None else len(next(ranges))
         expect(size or isinstance(item, slice), f"it has no index {item}")
         shape += [] if isinstance(item, int) else [size]
-    return or_stored(operator, shape)
+    return form.or_stored(operator, shape)
 
 
 def take_slice(operator: Operator, builder: Builder) -> None:
@@ -245,7 +228,7 @@ _SLICE = replace(
 )
 _PAD = replace(
     REARRANGES,
-    operands=(ROWS, PAIRS, Operand("value", optional=True)),
+    operands=(form.ROWS, form.PAIRS, Operand("value", optional=True)),
     shape=padded_shape,
     compute=_pad_values,
     lower=pad,
@@ -254,7 +237,7 @@ RECORDS = {
     "CONCATENATION": replace(
         JOINS,
         repeats=True,
-        options={"axis": AXIS, **FUSED},
+        options={"axis": form.AXIS, **form.FUSED},
         shape=_joined_shape,
         compute=lambda op, *parts: np.concatenate(parts, op.options["axis"]),
         folds=of_shapes,
@@ -266,20 +249,20 @@ RECORDS = {
     "PACK": replace(
         JOINS,
         repeats=True,
-        options={"axis": AXIS, "values_count": _COUNT},
+        options={"axis": form.AXIS, "values_count": _COUNT},
         shape=_packed_shape,
         compute=lambda op, *parts: np.stack(parts, op.options["axis"]),
         folds=of_shapes,
         lower=concatenate,
     ),
-    "SPLIT": replace(_SPLIT, operands=(INDICES, MAP)),
-    "SPLIT_V": replace(_SPLIT, operands=(MAP, LIST, INDICES)),
-    "UNPACK": replace(_SPLIT, options={"axis": AXIS, "num": _COUNT}),
-    "SLICE": replace(_SLICE, operands=(ROWS, LIST, LIST), rules=(SHORT_AXES,)),
+    "SPLIT": replace(_SPLIT, operands=(form.INDICES, form.MAP)),
+    "SPLIT_V": replace(_SPLIT, operands=(form.MAP, form.LIST, form.INDICES)),
+    "UNPACK": replace(_SPLIT, options={"axis": form.AXIS, "num": _COUNT}),
+    "SLICE": replace(_SLICE, operands=(form.ROWS, form.LIST, form.LIST), rules=(SHORT_AXES,)),
     "STRIDED_SLICE": replace(
         _SLICE,
-        operands=(ROWS, LIST, LIST, LIST),
-        options={**dict.fromkeys(_MASKS, Option(int, 0)), "offset": FLAG},
+        operands=(form.ROWS, form.LIST, form.LIST, form.LIST),
+        options={**dict.fromkeys(_MASKS, Option(int, 0)), "offset": form.FLAG},
         rules=(SHORT_AXES, ABSOLUTE_ENDS),
         departure="TFLite Micro refuses an ellipsis or a new axis; they mean what they do in NumPy.",
     ),

@@ -11,39 +11,13 @@ from typing import Any
 import numpy as np
 
 from litenpu.compiler.layers import Layer, Scale, View, Window
+from litenpu.compiler.lowering import scales
 from litenpu.compiler.lowering.arrays import crop
 from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import (
-    FUSED_ACTIVATION,
-    activation_of,
-    activation_range,
-    fixed_gain,
-    limits,
-    make_scale,
-    unit_scale,
-)
-from litenpu.compiler.operators import windows
-from litenpu.compiler.operators.ranges import (
-    Array,
-    compounding,
-    mixing,
-    monotonic,
-)
-from litenpu.compiler.operators.record import (
-    FLAG,
-    IMAGE,
-    INDICES,
-    MAP,
-    PICKS,
-    POSITIVE,
-    Record,
-    Shape,
-    Values,
-    keeps_numbers,
-    numbers,
-    of_shapes,
-    or_stored,
-)
+from litenpu.compiler.operators import ranges, windows
+from litenpu.compiler.operators.form import FLAG, IMAGE, INDICES, MAP, POSITIVE, Shape, numbers, or_stored
+from litenpu.compiler.operators.ranges import Array
+from litenpu.compiler.operators.record import PICKS, Record, Values, keeps_numbers, of_shapes
 from litenpu.compiler.operators.windows import WINDOW_RULES, taps, window_of, window_shape
 from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.commands import Pool, Rounding
@@ -67,7 +41,7 @@ POOL_SCALE = Rule(
         op.input(0).zero_point == op.output.zero_point and abs(op.input(0).scale - op.output.scale) <= 1e-6
     ),
 )
-_POOL_RULES = (*WINDOW_RULES, FUSED_ACTIVATION, POOL_SCALE)
+_POOL_RULES = (*WINDOW_RULES, scales.FUSED_ACTIVATION, POOL_SCALE)
 
 
 def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scale:
@@ -79,10 +53,10 @@ def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scal
     EXACT_DIVISION.require(divisor <= MAX_DIVISOR[itemsize][divisor % 2])
     shift = 30 + (divisor - 1).bit_length()
     multiplier = ((1 << shift) + (divisor // 2 if divisor % 2 else divisor)) // divisor
-    largest_sum = -limits(itemsize)[0] * divisor
+    largest_sum = -scales.limits(itemsize)[0] * divisor
     if divisor % 2 == 0 and largest_sum * (multiplier * divisor - (1 << shift)) > 1 << shift:
-        return make_scale(0, multiplier - 1, shift, Rounding.TWICE, bounds)
-    return make_scale(0, multiplier, shift, Rounding.ONCE, bounds)
+        return scales.make_scale(0, multiplier - 1, shift, Rounding.TWICE, bounds)
+    return scales.make_scale(0, multiplier, shift, Rounding.ONCE, bounds)
 
 
 def _maps(operator: Operator, builder: Builder) -> list[tuple[View, View]]:
@@ -96,10 +70,10 @@ def _extreme_of(pick: Callable[..., Any], neutral: float, operator: Operator, ma
 
 
 def extreme_pool(operator: Operator, builder: Builder) -> None:
-    lowest, highest = limits(operator.output.dtype.itemsize)
+    lowest, highest = scales.limits(operator.output.dtype.itemsize)
     mode, neutral = (Pool.MAX, lowest) if operator.kind == "MAX_POOL_2D" else (Pool.MIN, highest)
     window = window_of(operator, neutral)
-    scale = unit_scale(activation_range(activation_of(operator), operator.output))
+    scale = scales.unit_scale(scales.activation_range(scales.activation_of(operator), operator.output))
     for image, result in _maps(operator, builder):
         builder.emit(Layer.pooling(builder.name, image, result, scale, window, mode))
 
@@ -111,7 +85,7 @@ def _average(operator: Operator, maps: Array) -> Any:
 
 def average_pool(operator: Operator, builder: Builder) -> None:
     whole = window_of(operator, 0)
-    bounds = activation_range(activation_of(operator), operator.output)
+    bounds = scales.activation_range(scales.activation_of(operator), operator.output)
     for maps in _maps(operator, builder):
         for image, result, window in (
             [(*maps, whole)] if "pad_value" in operator.options else _regions(*maps, whole)
@@ -194,19 +168,20 @@ def mean_or_sum(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     image, result, window = _reduction(operator, builder)
     count = math.prod(window.kernel)
-    multiplier, shift = map(int, fixed_gain(source.scale / output.scale))
+    multiplier, shift = map(int, scales.fixed_gain(source.scale / output.scale))
     if operator.kind == "MEAN":
         extra = min(count.bit_length() - 1, 62 - shift)
         multiplier, shift = (multiplier << extra) // count, shift + extra
-    bias, bounds = -source.zero_point * count, limits(image.itemsize)
-    scale = make_scale(bias, multiplier, shift, Rounding.TWICE, bounds, output.zero_point)
+    bias, bounds = -source.zero_point * count, scales.limits(image.itemsize)
+    scale = scales.make_scale(bias, multiplier, shift, Rounding.TWICE, bounds, output.zero_point)
     builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
 
 
 def extreme(operator: Operator, builder: Builder) -> None:
     image, result, window = _reduction(operator, builder)
     mode = Pool.MAX if operator.kind == "REDUCE_MAX" else Pool.MIN
-    builder.emit(Layer.pooling(builder.name, image, result, unit_scale(limits(image.itemsize)), window, mode))
+    scale = scales.unit_scale(scales.limits(image.itemsize))
+    builder.emit(Layer.pooling(builder.name, image, result, scale, window, mode))
 
 
 _POOL = replace(
@@ -219,7 +194,7 @@ _POOL = replace(
 )
 _EXTREME = {
     "values": Values.SOME,
-    "bound": monotonic,
+    "bound": ranges.monotonic,
     "rules": (ADJACENT_AXES, SAME_SCALE),
     "lower": extreme,
     "departure": "TFLite Micro refuses int16; the result is LiteRT's.",
@@ -235,17 +210,17 @@ RECORDS = {
         _POOL,
         compute=_average,
         values=Values.AVERAGED,
-        bound=mixing,
+        bound=ranges.mixing,
         fits_int16=lambda operator: (
             (count := math.prod(windows.kernel(operator))) <= MAX_DIVISOR[2][count % 2]
         ),
         rules=(*_POOL_RULES, EXACT_DIVISION),
         lower=average_pool,
     ),
-    "MEAN": _reduces(np.mean, bound=mixing, rules=(ADJACENT_AXES,), lower=mean_or_sum),
+    "MEAN": _reduces(np.mean, bound=ranges.mixing, rules=(ADJACENT_AXES,), lower=mean_or_sum),
     "SUM": _reduces(
         np.sum,
-        bound=compounding,
+        bound=ranges.compounding,
         finest=lambda op, steps: op.input(0).scale * (op.input(0).size / op.output.size) * steps / 2**26,
         rules=(ADJACENT_AXES,),
         lower=mean_or_sum,

@@ -1,52 +1,22 @@
 """All that LiteNPU knows of one kind of operator. `check`, the passes, the quantiser and the docs read it."""
 
-import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from types import UnionType
 from typing import Any, Literal
 
 import numpy as np
 
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.scales import ACTIVATIONS, activation_of
+from litenpu.compiler.operators.form import MAP, Operand, Option, Role, Shape
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Compute, Range, Ranges, monotonic
-from litenpu.compiler.rules import Rule, axis_of, expect
-from litenpu.graph import MAX_RANK, Operator, Quantisation, Tensor
+from litenpu.compiler.rules import Rule
+from litenpu.graph import Operator, Quantisation, Tensor
 
-Shape = tuple[int, ...]
 Place = Literal["core", "cpu", "host", "folded"]
-Role = Literal["map", "indices", "weights", "bias", "value"]
 INT8 = ("int8",)
 _MAX_SHAPE_VALUES = 256
-
-
-@dataclass(frozen=True)
-class Operand:
-    """A "map" may depend on the model's input. The others are constants, and "indices" are integers."""
-
-    role: Role
-    ranks: Container[int] = range(MAX_RANK + 1)
-    optional: bool = False
-
-
-MAP, IMAGE, ROWS = Operand("map"), Operand("map", [4]), Operand("map", range(1, MAX_RANK + 1))
-INDICES, LIST, PAIRS = Operand("indices"), Operand("indices", [1]), Operand("indices", [2])
-BIAS = Operand("bias", optional=True)
-
-
-@dataclass(frozen=True)
-class Option:
-    """One that is left out has its `default`. If that is None, it must be given unless `type` allows None."""
-
-    type: type | UnionType
-    default: Any = None
-    is_valid: Callable[[Any], bool] = lambda _: True
-
-
-FLAG, AXIS, POSITIVE = Option(bool, False), Option(int, 0), Option(int, is_valid=lambda value: value > 0)
-FUSED = {"fused_activation_function": Option(str, "NONE")}
 
 
 class Values(Enum):
@@ -61,9 +31,13 @@ class Values(Enum):
     JOINED = "It has those of several operands, which all take its quantisation."
 
 
+def _finest(operator: Operator, steps: int) -> float:
+    return max((t.scale for t in operator.inputs if t and t.quantisation), default=0) * steps / 2**26
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """`compute` alone has no default. The others' describe a function of one map, with no options."""
+    """Every field but `compute` has a default. Together they describe one map in, one out, and no options."""
 
     # Its form, which `validation` checks before anything else is asked.
     operands: tuple[Operand, ...] = (MAP,)
@@ -97,9 +71,7 @@ class Record:
     """For new values: the part of an operand's `values` that matters to a result that is held to `result`."""
     fixed: Mapping[int, Quantisation] = field(default_factory=dict)
     """The output's quantisation that TFLite prescribes, for this many bits."""
-    finest: Callable[[Operator, int], float] = lambda operator, steps: (
-        coarsest_scale(operator) * steps / 2**26
-    )
+    finest: Callable[[Operator, int], float] = _finest
     """The smallest output scale that `lower` can reach from these integer operands, of so many steps."""
     resolves: Callable[[Operator], bool] = lambda _: True
     """Whether its integer operands' steps are fine enough for the result to mean something."""
@@ -115,13 +87,13 @@ class Record:
     departure: str = ""
     """For the docs, like `note`: where the result is not TFLite Micro's."""
 
-    def form(self, operator: Operator) -> tuple[Operand, ...]:
+    def operands_of(self, operator: Operator) -> tuple[Operand, ...]:
         """`operands`, with the last repeated as often as this operator has it."""
         extra = len(operator.inputs) - len(self.operands) if self.repeats else 0
         return self.operands + self.operands[-1:] * extra
 
     def maps(self, operator: Operator) -> list[Tensor]:
-        pairs = zip(operator.inputs, self.form(operator), strict=False)
+        pairs = zip(operator.inputs, self.operands_of(operator), strict=False)
         return [tensor for tensor, operand in pairs if tensor and operand.role == "map"]
 
     def position(self, role: Role) -> int:
@@ -172,36 +144,10 @@ def of_shapes(operator: Operator) -> bool:
     return are_shapes and of_constants(operator) and activation_of(operator) == "NONE"
 
 
-def coarsest_scale(operator: Operator) -> float:
-    return max((tensor.scale for tensor in operator.inputs if tensor and tensor.quantisation), default=0)
-
-
 def keeps_numbers(operator: Operator) -> bool:
     """Whether a value means the same in the operator's first operand and in its output."""
     source, result = operator.input(0), operator.output
     return (source.dtype, source.scale, source.zero_point) == (result.dtype, result.scale, result.zero_point)
-
-
-def numbers(operator: Operator, position: int) -> list[int]:
-    """An operand of indices, as one list."""
-    return list(operator.input(position).values.ravel().tolist())
-
-
-def one_axis(operator: Operator, position: int, source: Tensor) -> int:
-    """The axis of `source` that an operand names."""
-    axes = numbers(operator, position)
-    expect(len(axes) == 1, f"it names {len(axes)} axes")
-    return axis_of(axes[0], len(source.shape))
-
-
-def with_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """`shape` with these sizes in place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def or_stored(operator: Operator, shape: Sequence[int]) -> Shape:
-    """`shape`, or the file's own if that has as many elements. TFLite Micro goes by the file's."""
-    return operator.output.shape if operator.output.size == math.prod(shape) else tuple(shape)
 
 
 REARRANGES = Record(compute=lambda _, values, *__: values, values=Values.ALL, bound=monotonic)

@@ -8,28 +8,12 @@ import numpy as np
 
 from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.gather import SHORT_AXES, gather, grown_axes, tile
+from litenpu.compiler.operators import form
 from litenpu.compiler.operators.arithmetic import broadcast_shape
+from litenpu.compiler.operators.form import Option, Shape
 from litenpu.compiler.operators.movement import padded_shape
 from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import (
-    AXIS,
-    FLAG,
-    IMAGE,
-    INDICES,
-    LIST,
-    MAP,
-    PAIRS,
-    PICKS,
-    REARRANGES,
-    ROWS,
-    Option,
-    Shape,
-    numbers,
-    of_shapes,
-    or_stored,
-    plain,
-    with_axis,
-)
+from litenpu.compiler.operators.record import PICKS, REARRANGES, of_shapes, plain
 from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
@@ -42,7 +26,7 @@ NO_BATCHES = Rule(
 
 
 def _resized_shape(operator: Operator) -> Shape:
-    (batch, _, _, channels), size = operator.input(0).shape, numbers(operator, 1)
+    (batch, _, _, channels), size = operator.input(0).shape, form.numbers(operator, 1)
     expect(len(size) == 2, f"its new size is {size}")
     return batch, *size, channels
 
@@ -63,7 +47,7 @@ def resize(operator: Operator, builder: Builder) -> None:
 
 
 def _tiled_shape(operator: Operator) -> Shape:
-    shape, repeats = operator.input(0).shape, numbers(operator, 1)
+    shape, repeats = operator.input(0).shape, form.numbers(operator, 1)
     expect(len(repeats) == len(shape), f"it has {len(repeats)} repeats for {len(shape)} axes")
     return tuple(size * count for size, count in zip(shape, repeats, strict=True))
 
@@ -96,22 +80,22 @@ def _gathered_shape(operator: Operator) -> Shape:
     shape, indices = operator.input(0).shape, operator.input(1).values
     axis = axis_of(operator.options["axis"], len(shape))
     expect(((indices >= 0) & (indices < shape[axis])).all(), f"an index is not one of {shape[axis]}")
-    return or_stored(operator, with_axis(shape, axis, *indices.shape))
+    return form.or_stored(operator, form.with_axis(shape, axis, *indices.shape))
 
 
 def gather_constant(operator: Operator, builder: Builder) -> None:
     source, indices = builder.array(operator.input(0)), integers(operator.input(1).values).ravel()
     axis = axis_of(operator.options["axis"], len(source.shape))
-    result = builder.array(operator.output, with_axis(source.shape, axis, len(indices)))
+    result = builder.array(operator.output, form.with_axis(source.shape, axis, len(indices)))
     gather(builder, source, result, [axis], lambda _: indices)
 
 
-_REPEAT = replace(REARRANGES, operands=(MAP, LIST), rules=(SHORT_AXES,), lower=repeat)
+_REPEAT = replace(REARRANGES, operands=(form.MAP, form.LIST), rules=(SHORT_AXES,), lower=repeat)
 RECORDS = {
     "RESIZE_NEAREST_NEIGHBOR": replace(
         PICKS,
-        operands=(IMAGE, LIST),
-        options={"align_corners": FLAG, "half_pixel_centers": FLAG},
+        operands=(form.IMAGE, form.LIST),
+        options={"align_corners": form.FLAG, "half_pixel_centers": form.FLAG},
         shape=_resized_shape,
         compute=lambda op, maps, _: maps[:, _nearest(op, 1)][:, :, _nearest(op, 2)],
         rules=(SHORT_AXES,),
@@ -126,12 +110,12 @@ RECORDS = {
     ),
     "BROADCAST_TO": replace(
         _REPEAT,
-        shape=lambda op: broadcast_shape(op.input(0).shape, tuple(numbers(op, 1))),
+        shape=lambda op: broadcast_shape(op.input(0).shape, tuple(form.numbers(op, 1))),
         compute=lambda op, values, _: np.broadcast_to(values, op.output.shape),
     ),
     "MIRROR_PAD": replace(
         REARRANGES,
-        operands=(ROWS, PAIRS),
+        operands=(form.ROWS, form.PAIRS),
         options={"mode": Option(str, "REFLECT", lambda mode: mode in ("REFLECT", "SYMMETRIC"))},
         shape=_mirrored_shape,
         compute=_mirror,
@@ -140,8 +124,8 @@ RECORDS = {
     ),
     "GATHER": replace(
         PICKS,
-        operands=(MAP, INDICES),
-        options={"axis": AXIS, "batch_dims": AXIS},
+        operands=(form.MAP, form.INDICES),
+        options={"axis": form.AXIS, "batch_dims": form.AXIS},
         shape=_gathered_shape,
         compute=lambda op, values, indices: values.take(indices, op.options["axis"]),
         folds=of_shapes,

@@ -8,19 +8,8 @@ from numbers import Integral
 import numpy as np
 
 from litenpu.compiler.operators.arithmetic import BINARY
-from litenpu.compiler.operators.record import (
-    INDICES,
-    MAP,
-    REARRANGES,
-    Operand,
-    Option,
-    Record,
-    Shape,
-    numbers,
-    of_constants,
-    of_shapes,
-    plain,
-)
+from litenpu.compiler.operators.form import INDICES, MAP, Operand, Option, Shape, numbers
+from litenpu.compiler.operators.record import REARRANGES, Record, of_constants, of_shapes, plain
 from litenpu.compiler.rules import axis_of, expect
 from litenpu.graph import Operator
 

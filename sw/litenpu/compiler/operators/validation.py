@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from litenpu.compiler.operators import OPERATORS
-from litenpu.compiler.operators.record import Operand, Option, Record, Shape
+from litenpu.compiler.operators.form import Operand, Option, Shape
+from litenpu.compiler.operators.record import Record
 from litenpu.compiler.rules import Refusal, Rule, expect
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, Tensor, check_operator_count, check_tensor_size
@@ -54,15 +55,14 @@ def sound_record(operator: Operator) -> Record | None:
 def output_shapes(operator: Operator) -> list[Shape]:
     """What its operands and options say that the outputs' shapes are, whatever they are now."""
     record = OPERATORS[operator.kind]
-    operator, form, count = record.complete(operator), record.form(operator), len(operator.outputs)
+    operator, form, count = record.complete(operator), record.operands_of(operator), len(operator.outputs)
     expect(count if record.results is None else count == record.results, f"it has {count} outputs")
     expect(len(operator.inputs) <= len(form), f"it has {len(operator.inputs)} operands")
     for position, operand in enumerate(form):
         _check_operand(operator.optional(position), operand, f"operand {position}", record)
-    types = {
-        tensor.dtype for tensor in (*record.maps(operator), *(() if record.converts else operator.outputs))
-    }
-    expect(len(types) <= 1, f"it mixes {' and '.join(sorted(map(str, types)))}")
+    alike = record.maps(operator) if record.converts else [*record.maps(operator), *operator.outputs]
+    types = sorted({tensor.dtype.name for tensor in alike})
+    expect(len(types) <= 1, f"it mixes {' and '.join(types)}")
     for name in dict.fromkeys((*operator.options, *record.options)):
         expect(name in record.options, f"it has the unknown option {name!r}")
         value = operator.options.get(name)
@@ -87,9 +87,8 @@ def _check_operand(tensor: Tensor | None, operand: Operand, name: str, record: R
 
 
 def _is_allowed(value: Any, option: Option) -> bool:
-    return (
-        isinstance(value, _NUMBERS.get(option.type, option.type)) and _fits(value) and option.is_valid(value)
-    )
+    has_type = isinstance(value, _NUMBERS.get(option.type, option.type))
+    return has_type and _fits(value) and option.is_valid(value)
 
 
 def _fits(value: Any) -> bool:
@@ -103,9 +102,8 @@ def _fits(value: Any) -> bool:
 
 def _is_whole(tensor: Tensor) -> bool:
     data, parameters = tensor.data, tensor.quantisation
-    if min(tensor.shape, default=0) < 0 or (
-        data is not None and (data.shape, data.dtype) != (tensor.shape, tensor.dtype)
-    ):
+    holds_data = data is None or (data.shape, data.dtype) == (tensor.shape, tensor.dtype)
+    if min(tensor.shape, default=0) < 0 or not holds_data:
         return False
     if parameters is None:
         return True

@@ -8,8 +8,8 @@ import numpy as np
 
 from litenpu.compiler.layers import Window
 from litenpu.compiler.lowering.scales import limits
+from litenpu.compiler.operators.form import FUSED, POSITIVE, Option, Shape
 from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import FUSED, POSITIVE, Option, Shape
 from litenpu.compiler.rules import Rule, expect
 from litenpu.graph import Operator
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from litenpu.compiler.operators import OPERATORS
-from litenpu.compiler.operators.record import Shape
+from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.validation import output_shapes, sound_record
 from litenpu.compiler.rules import Refusal
 from litenpu.graph import Graph, Operator, Tensor, check_tensor_size
@@ -22,15 +22,7 @@ def settle_shapes(graph: Graph) -> Graph:
     new = {
         old: replace(old, shape=tensor.shape) for old, tensor in known.items() if old.shape != tensor.shape
     }
-    operators = (
-        replace(
-            op,
-            inputs=tuple(t and new.get(t, t) for t in op.inputs),
-            outputs=tuple(new.get(t, t) for t in op.outputs),
-        )
-        for op in graph.operators
-    )
-    return Graph(graph.inputs, tuple(new.get(t, t) for t in graph.outputs), tuple(operators))
+    return graph.with_tensors(new)
 
 
 def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
@@ -38,13 +30,13 @@ def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
     known: dict[Tensor, Tensor] = {}
     kept = []
     for stored in graph.operators:
-        operator = replace(stored, inputs=tuple(t and known.get(t, t) for t in stored.inputs))
+        operator = stored.with_tensors(known)
         for tensor, shape in zip(stored.outputs, _true_shapes(operator, stored), strict=True):
             is_open_batch = tensor.shape == (1, *shape[1:])
             if shape != tensor.shape and (is_open_batch or operator.inputs != stored.inputs):
                 known[tensor] = replace(tensor, shape=shape)
                 check_tensor_size(known[tensor])
-        operator = replace(operator, outputs=tuple(known.get(t, t) for t in stored.outputs))
+        operator = stored.with_tensors(known)
         record = sound_record(operator)
         operator = record.complete(operator) if record else operator
         if record and record.folds and record.folds(operator):

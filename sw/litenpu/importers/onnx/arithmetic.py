@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from litenpu.compiler.operators.arithmetic import broadcast_shape
-from litenpu.compiler.rules import Malformed, expect
+from litenpu.compiler.rules import expect
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.movement import common_order
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
 
-_ACTIVATIONS = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
+FUNCTIONS = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
+"""Each ONNX function of one value that has no attributes, with the kind of operator that it becomes."""
 
 
 @converts("MatMul")
@@ -40,8 +41,10 @@ def general_product(node: Node, builder: Builder) -> Value:
         node.ignore(2)
         return _dense(node, builder, value, weights)
     addend, shape = node.operand(2), (*value.shape[:-1], len(weights))
-    if broadcast_shape(addend.shape, shape) != shape:
-        raise Malformed(f"its bias of shape {addend.shape} does not fit shape {shape}")
+    expect(
+        broadcast_shape(addend.shape, shape) == shape,
+        f"its bias of shape {addend.shape} does not fit shape {shape}",
+    )
     if not isinstance(addend, Value):
         addend = np.asarray(beta * addend)
         rows = np.broadcast_to(addend, shape).reshape(-1, len(weights))
@@ -55,8 +58,7 @@ def general_product(node: Node, builder: Builder) -> Value:
 def _dense(node: Node, builder: Builder, value: Value, weights: NDArray[Any], bias: ArrayLike = 0.0) -> Value:
     """`value @ weights.T + bias`."""
     outputs, depth = weights.shape
-    if depth != value.shape[-1]:
-        raise Malformed(f"weights for {depth} inputs do not fit shape {value.shape}")
+    expect(depth == value.shape[-1], f"weights for {depth} inputs do not fit shape {value.shape}")
     if value.size == depth:
         # A flattened map stays in the order that it has, and the weights take that order.
         runs = sorted(range(len(value.runs)), key=lambda run: -value.runs[run][1])
@@ -147,9 +149,9 @@ def normalise(node: Node, builder: Builder) -> Value:
     return _affine(builder, value, factor, bias - mean * factor)
 
 
-@converts(*_ACTIVATIONS)
-def activation(node: Node, builder: Builder) -> Value:
-    return builder.map(_ACTIVATIONS[node.kind], node.value())
+@converts(*FUNCTIONS)
+def function(node: Node, builder: Builder) -> Value:
+    return builder.map(FUNCTIONS[node.kind], node.value())
 
 
 @converts("LeakyRelu")
@@ -196,8 +198,7 @@ def bound(node: Node, builder: Builder) -> Value:
 def _clamp(builder: Builder, value: Value, low: float, high: float) -> Value:
     """Exporters write the largest float where there is no limit."""
     unlimited = 1e38
-    if math.isnan(low) or math.isnan(high):
-        raise Malformed("its limit is not a number")
+    expect(not np.isnan([low, high]).any(), "its limit is not a number")
     if (low, high) == (0, 6):
         return builder.map("RELU6", value)
     if low == 0:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.validation import output_shapes
-from litenpu.compiler.rules import Malformed, expect
+from litenpu.compiler.rules import expect
 from litenpu.errors import InputError
 from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES, Operator, Quantisation, Tensor
 from litenpu.importers.onnx.values import Value, inverse
@@ -31,8 +31,7 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
             f"{name!r} has shape {tuple(shape)}, past the limit of {MAX_TENSOR_BYTES:,} elements "
             f"in {MAX_RANK} dimensions; use a smaller model or input."
         )
-    if min(shape, default=1) < 1:
-        raise Malformed(f"{name!r} would be empty, with shape {tuple(shape)}")
+    expect(min(shape, default=1) > 0, f"{name!r} would be empty, with shape {tuple(shape)}")
 
 
 class Builder:
@@ -69,8 +68,7 @@ class Builder:
 
     def floats(self, data: ArrayLike, role: str, quantisation: Quantisation | None = None) -> Tensor:
         array = np.array(data, FLOAT, order="C")
-        if not np.isfinite(array).all():
-            raise Malformed(f"its {role} must be finite")
+        expect(np.isfinite(array).all(), f"its {role} must be finite")
         return Tensor(f"{self.name}/{role}", array.shape, FLOAT, quantisation, array)
 
     def integers(self, data: ArrayLike) -> Tensor:

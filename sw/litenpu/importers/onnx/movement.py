@@ -26,8 +26,7 @@ def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
     """The axes counted from the front. ONNX leaves it open what a repeated one means."""
     listed = list(axes)
     found = [axis % rank for axis in listed if -rank <= axis < rank]
-    if len(set(found)) < len(listed):
-        raise Malformed(f"its axes {listed} are not different axes out of {rank}")
+    expect(len(set(found)) == len(listed), f"its axes {listed} are not different axes out of {rank}")
     return found
 
 
@@ -168,8 +167,7 @@ def tile(node: Node, builder: Builder) -> Value:
         shape = broadcast_shape(value.shape, tuple(repeats))
         value = value.reshape((1,) * (len(shape) - value.ndim) + value.shape)
         repeats = [wanted // size for wanted, size in zip(shape, value.shape, strict=True)]
-    if len(repeats) != value.ndim:
-        raise Malformed(f"it has {len(repeats)} repeats for {value.ndim} axes")
+    expect(len(repeats) == value.ndim, f"it has {len(repeats)} repeats for {value.ndim} axes")
     if all(count == 1 for count in repeats):
         return value
     order = value.stored_order()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.rules import Malformed, axis_of, expect
+from litenpu.compiler.rules import axis_of, expect
 from litenpu.graph import Quantisation, Tensor
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.node import Node, converts
@@ -19,8 +19,7 @@ def _parameters(node: Node, source: Operand) -> tuple[NDArray[Any], NDArray[Any]
     scale = node.constant(1)
     if node.get("block_size") or node.get("output_dtype"):
         raise node.refuse("is not plain 8-bit quantisation", "quantise to int8, per tensor or per channel")
-    if not (np.isfinite(scale) & (scale > 0)).all():
-        raise Malformed("its scale is not a positive number")
+    expect((np.isfinite(scale) & (scale > 0)).all(), "its scale is not a positive number")
     node.ignore("axis", "saturate")  # One scale has no axis, and only 8-bit floats may not saturate.
     shape = [1] * source.ndim
     if scale.size > 1:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from litenpu.compiler.rules import Malformed, Refusal
+from litenpu.compiler.rules import Malformed, Refusal, expect
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES
 from litenpu.graph import Graph, Quantisation, Tensor
@@ -121,8 +121,7 @@ class _Walk:
         return tensor
 
     def _operand(self, name: str) -> Operand:
-        if name not in self.operands:
-            raise Malformed(f"nothing before it makes {name!r}")
+        expect(name in self.operands, f"nothing before it makes {name!r}")
         return self.operands[name]
 
     def _output(self, name: str) -> Tensor:
@@ -182,12 +181,4 @@ class _Walk:
             name = outputs.get(tensor) or (f"{tensor.name}/{number}" if tensor.name in taken else tensor.name)
             taken.add(name)
             renamed[tensor] = replace(tensor, name=name)
-        operators = [
-            replace(
-                operator,
-                inputs=tuple(tensor and renamed.get(tensor, tensor) for tensor in operator.inputs),
-                outputs=(renamed[operator.output],),
-            )
-            for operator in graph.operators
-        ]
-        return Graph(graph.inputs, tuple(renamed.get(each, each) for each in graph.outputs), tuple(operators))
+        return graph.with_tensors(renamed)

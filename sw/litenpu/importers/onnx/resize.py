@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.rules import Malformed, expect
+from litenpu.compiler.rules import expect
 from litenpu.importers.onnx.builder import Builder, check_shape
 from litenpu.importers.onnx.movement import distinct_axes, spatial_order, take
 from litenpu.importers.onnx.node import Node, converts
@@ -68,8 +68,10 @@ def _targets(node: Node, shape: tuple[int, ...]) -> dict[int, tuple[int, np.floa
     axes = distinct_axes(node.get("axes", range(len(shape))), len(shape))
     before = np.array([shape[axis] for axis in axes], np.float32)
     scales, sizes = np.asarray(node.setting(2, default=()), np.float32), node.integers(3)
-    if sorted((scales.size, len(sizes))) != [0, len(axes)]:
-        raise Malformed(f"it needs either scales or sizes, for {len(axes)} axes")
+    expect(
+        sorted((scales.size, len(sizes))) == [0, len(axes)],
+        f"it needs either scales or sizes, for {len(axes)} axes",
+    )
     expect(((scales > 0) & (scales < 2**31)).all() and scales.ndim == 1, "its scales are impossible")
     policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
     if not sizes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import helper
 
-from litenpu.compiler.rules import Malformed, expect
+from litenpu.compiler.rules import expect
 from litenpu.importers.onnx.builder import Builder, Operand, dtype_of
 from litenpu.importers.onnx.movement import distinct_axes
 from litenpu.importers.onnx.node import Node, converts
@@ -86,8 +86,7 @@ def _reshape(source: Operand, shape: Sequence[int]) -> Operand:
 def flatten(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     axis = node.get("axis", 1)
-    if abs(axis) > source.ndim:
-        raise Malformed(f"it has no axis {axis}")
+    expect(abs(axis) <= source.ndim, f"it has no axis {axis}")
     return source.reshape((math.prod(source.shape[:axis]), math.prod(source.shape[axis:])))
 
 

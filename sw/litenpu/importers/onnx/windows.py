@@ -63,8 +63,10 @@ def _axes(node: Node, value: Value, kernel: tuple[int, ...]) -> list[_Axis]:
     count = len(kernel)
     strides, dilations = node.get("strides", [1] * count), node.get("dilations", [1] * count)
     pads = node.get("pads", [0] * 2 * count)
-    if tuple(node.get("kernel_shape", kernel)) != kernel:
-        raise Malformed(f"its kernel_shape is not {kernel}, as its weights have it")
+    expect(
+        tuple(node.get("kernel_shape", kernel)) == kernel,
+        f"its kernel_shape is not {kernel}, as its weights have it",
+    )
     fits = node.value().ndim - 2 == count == len(strides) == len(dilations) == len(pads) / 2
     expect(fits and min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "its window is impossible")
     columns = zip(value.shape[-count:], kernel, strides, dilations, pads[:count], pads[count:], strict=True)
