@@ -1,6 +1,7 @@
 """A damaged model gives an InputError or a valid run, and nothing else."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -171,3 +172,20 @@ def test_every_record_meets_odd_operands(seeds):
                 for once in (spoil(graph, rng), spoil(in_floats(graph), rng)):
                     refused += [is_refused(once), is_refused(spoil(once, rng))]
     assert 0.5 < np.mean(refused) < 0.95
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_scales_at_the_ends_of_single_precision(dtype):
+    kinds = [
+        kind
+        for kind, record in OPERATORS.items()
+        if record.lower and {each.role for each in record.operands} == {"map"}
+    ]
+    refused = []
+    for kind, before, after in itertools.product(kinds, *[(1e-44, 1e-25, 1 / 256, 3e38)] * 2):
+        g, count = GraphBuilder(0, dtype), len(OPERATORS[kind].operands)
+        zero_point = -128 if dtype == "int8" else 0
+        sources = [g.input(1, 4, scale=before) for _ in range(count)]
+        graph = g.graph(g.operator(kind, sources, g.tensor((1, 4), after, zero_point)))
+        refused.append(refuses(graph, run=False))
+    assert 0 < np.mean(refused) < 1

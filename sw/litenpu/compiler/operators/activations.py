@@ -15,7 +15,7 @@ from litenpu.compiler.operators import curves
 from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
 from litenpu.compiler.operators.record import INT8, Record, Values, plain
-from litenpu.compiler.rules import Rule
+from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers
 from litenpu.graph import Operator, Quantisation
@@ -138,6 +138,7 @@ COARSE_OUTPUT = Rule(
 
 def hard_swish(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
+    expect(source.scale < 2**100, "its input's scale overflows single precision")
     levels = curves.hard_swish(INT8_VALUES - source.zero_point, source.scale, output.scale)
     builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
 
