@@ -12,7 +12,7 @@ from litenpu.compiler import compile_graph
 from litenpu.compiler.layers import Window
 from litenpu.models import read_model
 from tests.kit.shared import shared_model
-from tests.sw.planning.networks import Sketch, compiled
+from tests.sw.planning.networks import Sketch, compiled, random_chain, random_network
 
 ORIGINAL_LENET = Path(__file__).parents[3] / "examples" / "lenet5" / "original_int8.tflite"
 
@@ -47,6 +47,17 @@ def test_warm_cycles(simulators, board, name, measured, target):
     graph = read_model(shared_model(f"{name}.tflite")).graph
     with closing(simulators(board).connect()) as device:
         assert_guarded(device, compile_graph(graph, device.board), measured, target)
+
+
+@pytest.mark.parametrize("seed", [*range(6), *map(slow, range(6, 40))])
+def test_the_estimate_holds_on_networks_that_it_was_not_fitted_to(simulator, seed):
+    network = random_network(seed) if seed % 2 else random_chain(seed // 2, scale=4)
+    with closing(simulator.connect()) as device:
+        image = compiled(network, device.board)
+        handle = device.load(image.device)
+        cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
+    print(f"\n{cycles:,} cycles, estimated {estimate(image, simulator.board).warm:,}")
+    assert estimate(image, simulator.board).warm == pytest.approx(cycles, rel=0.1, abs=500)
 
 
 @pytest.mark.full

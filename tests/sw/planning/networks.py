@@ -191,11 +191,11 @@ def random_network(seed):
     return sketch.network(*dict.fromkeys([maps[-1], maps[integer(1, len(maps) - 1)]]))
 
 
-def random_chain(seed):
-    """Layers on maps that are too tall for a small core, with a residual now and then."""
+def random_chain(seed, scale=1):
+    """Layers on maps that are too large for a small core, with a residual now and then. `scale` widens them."""
     sketch = Sketch(seed, itemsize=2 if seed % 4 == 3 else 1)
     integer, pick = sketch.integer, sketch.rng.choice
-    maps = [sketch.input(integer(40, 70), integer(5, 12) // sketch.itemsize, integer(1, 9))]
+    maps = [sketch.input(integer(40, 70), scale * integer(5, 12) // sketch.itemsize, integer(1, 9))]
     maps.append(sketch.convolution(maps[0], integer(24, 44)))
     for _ in range(integer(1, 4)):
         last, window = maps[-1], random_window(sketch, 3)

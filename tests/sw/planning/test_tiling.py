@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from litenpu.compiler.layers import Window
+from litenpu.compiler.planning import make_plan
 from litenpu.errors import InputError
 from litenpu.formats.commands import Opcode, Pool, Region, Target
 from tests.sw.planning.networks import CORES, ULX3S, Sketch, assert_exact, board_with, commands, compiled
@@ -121,6 +122,18 @@ def test_two_maps_from_dram_go_in_tiles(product, itemsize):
 def test_a_model_that_needs_too_many_commands_is_refused():
     with pytest.raises(InputError, match="more than 100,000 commands"):
         compiled(one_convolution((200, 200, 128), 64), CORES["2x2-tiny"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "reason"),
+    [
+        ((12, 300, 8), 8, "strips, because 4 whole rows exceed the 4,096 bytes that are free"),
+        ((30, 10, 24), 32, "passes, because its 6,912 bytes of weights exceed their memory"),
+        ((3, 3, 100), 9, "split, because one sum has 7,296 bytes of weights, with room for 4,096"),
+    ],
+)
+def test_the_plan_says_what_did_not_fit(shape, outputs, reason):
+    assert reason in str(make_plan(one_convolution(shape, outputs), SMALL))
 
 
 def test_a_model_larger_than_dram_is_refused():

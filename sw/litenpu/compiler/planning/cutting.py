@@ -92,7 +92,7 @@ def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
     yield feed.value, partial(cut, [layer], feed)
     if streams and all(map(site.remote, streams)):
         # Slices of channels have narrower rows, which need no strips, and need no second pass.
-        slices = _slices(layer, mode, math.ceil(_excess(layer, site)), site)
+        slices = _slices(layer, mode, math.ceil(_overshoot(layer, site)), site)
         if len(slices) > 1 or streams[0].pixel_pitch > streams[0].pixel_bytes:
             yield "fetched a few channels at a time", partial(cut, slices, Feed.TILES, packed=True)
 
@@ -106,7 +106,7 @@ def _slices(layer: Layer, mode: Mode, count: int, site: Site) -> list[Layer]:
     return [layer.channels(at, min(at + size, channels)) for at in range(0, channels, size)]
 
 
-def _excess(layer: Layer, site: Site) -> float:
+def _overshoot(layer: Layer, site: Site) -> float:
     """By what factor a few whole rows, the weights or the constants exceed half of their memory."""
     config, weights, channels = site.board.config, layer.weights, layer.output.channels
     rows = sum(min(view.height, layer.reach(Y, 4)) * view.width * view.pixel_bytes for view in layer.streams)
