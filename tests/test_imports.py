@@ -48,9 +48,6 @@ ONLY = {
     "soc": {"cores", "errors", "files", "formats", "link"},
 }
 
-LOWERING = ("litenpu", "compiler", "lowering")
-"""Its `__init__` runs the operators' records, and those use its other modules."""
-
 
 @functools.cache
 def imports(path):
@@ -111,7 +108,7 @@ def test_no_modules_import_each_other():
     def needs(module):
         for name in (tuple(name.split(".")) for name in imports(paths[module])):
             found = [name[:end] for end in range(1, len(name) + 1) if name[:end] in paths]
-            around = (each for each in found if each != module[: len(each)] and each != LOWERING)
+            around = (each for each in found if each != module[: len(each)])
             yield from (*around, *found[-1:])
 
     order = list(TopologicalSorter({module: set(needs(module)) for module in paths}).static_order())

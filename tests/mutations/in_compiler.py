@@ -1,6 +1,7 @@
 from tests.mutations.mutation import Mutation
 
 _OPERATORS = "sw/litenpu/compiler/operators"
+_BUILDING = "sw/litenpu/compiler/building"
 _LOWERING = "sw/litenpu/compiler/lowering"
 _PLANNING = "sw/litenpu/compiler/planning"
 _TESTS = "tests/sw/lowering"
@@ -17,7 +18,7 @@ MUTATIONS = [
     ),
     Mutation(
         "the int16 multiplier is not rounded",
-        f"{_LOWERING}/scales.py",
+        f"{_BUILDING}/scales.py",
         "multiplier + (1 << 15) >> 16",
         "multiplier >> 16",
         _BOUNDARIES,
@@ -52,7 +53,7 @@ MUTATIONS = [
     ),
     Mutation(
         "a sum may overflow",
-        f"{_LOWERING}/overflow.py",
+        f"{_BUILDING}/overflow.py",
         "(high * gain).max() < 2**31",
         "(high * gain).max() < 2**32",
         f"{_TESTS}/test_refusals.py::test_refusal",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from litenpu.compiler.lowering.scales import activation_of
+from litenpu.compiler.building.scales import activation_of
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import Values

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.lowering.scales import quantise
+from litenpu.compiler.building.scales import quantise
 from litenpu.compiler.operators.convolution import channel_rows
 from litenpu.compiler.operators.ranges import COARSEST, Array, Range, Ranges, variables
 from litenpu.compiler.operators.record import Record, Values

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litenpu.compiler.lowering.scales import quantise
+from litenpu.compiler.building.scales import quantise
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.ranges import Array, Range
 from litenpu.compiler.operators.record import Values

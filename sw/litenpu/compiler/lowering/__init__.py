@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from litenpu.compiler.building.arrays import Array
+from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import Binding, Buffer, Network
 from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
-from litenpu.compiler.lowering.arrays import Array
-from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.lowering.fusion import fuse_layers
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.record import Place

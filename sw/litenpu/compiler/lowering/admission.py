@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from litenpu.compiler.lowering.scales import QUANTISED, is_quantised
+from litenpu.compiler.building.scales import QUANTISED, is_quantised
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.validation import CONSTANT_PARAMETERS, validate
 from litenpu.compiler.rules import WELL_FORMED, Refusal, Rule, expect

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.building.scales import INT8_VALUES, limits, unit_scale
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
-from litenpu.compiler.lowering.scales import INT8_VALUES, limits, unit_scale
 from litenpu.formats.commands import Rounding
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from litenpu.compiler.building.arrays import FEW_PIECES
+from litenpu.compiler.building.builder import FEW_LAYERS, SMALL_STEPS
+from litenpu.compiler.building.overflow import SUMS_FIT
+from litenpu.compiler.building.scales import MODERATE_GAIN
 from litenpu.compiler.lowering.admission import GENERAL_RULES
-from litenpu.compiler.lowering.arrays import FEW_PIECES
-from litenpu.compiler.lowering.builder import FEW_LAYERS, SMALL_STEPS
-from litenpu.compiler.lowering.overflow import SUMS_FIT
-from litenpu.compiler.lowering.scales import MODERATE_GAIN
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.rules import Rule
 from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.lowering import scales
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import INT8_VALUES
+from litenpu.compiler.building import scales
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.operators import curves
 from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic

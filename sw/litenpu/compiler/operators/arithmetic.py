@@ -5,11 +5,11 @@ from itertools import zip_longest
 
 import numpy as np
 
+from litenpu.compiler.building import scales
+from litenpu.compiler.building.broadcast import operand_views
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.layers import Scale, View
-from litenpu.compiler.lowering import scales
-from litenpu.compiler.lowering.broadcast import operand_views
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import INT8_VALUES
 from litenpu.compiler.operators import ranges
 from litenpu.compiler.operators.form import FUSED, MAP, Option, Shape
 from litenpu.compiler.operators.linear_fit import fit_sum

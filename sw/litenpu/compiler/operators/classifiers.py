@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.building import scales
+from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import CpuKernel
-from litenpu.compiler.lowering import scales
-from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.operators.form import INDICES, ROWS, Option, Shape, one_axis, or_stored, with_axis
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, variables
 from litenpu.compiler.operators.record import Record, Values, plain

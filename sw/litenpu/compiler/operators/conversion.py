@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.lowering import scales
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import INT8_VALUES
+from litenpu.compiler.building import scales
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import Record

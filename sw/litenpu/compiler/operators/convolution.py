@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.building.arrays import crop
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
 from litenpu.compiler.layers import Layer, Scale, Window
-from litenpu.compiler.lowering.arrays import crop
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
 from litenpu.compiler.operators import form, windows
 from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array, Range, before_affine

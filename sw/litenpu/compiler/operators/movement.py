@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import SHORT_AXES, gather
-from litenpu.compiler.lowering.scales import INT8_VALUES, MODERATE_GAIN, activation_of, saturate, table_scale
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.gather import SHORT_AXES, gather
+from litenpu.compiler.building.scales import INT8_VALUES, MODERATE_GAIN, activation_of, saturate, table_scale
 from litenpu.compiler.operators import form
 from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array

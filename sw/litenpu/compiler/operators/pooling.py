@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from litenpu.compiler.building import scales
+from litenpu.compiler.building.arrays import crop
+from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import Layer, Scale, View, Window
-from litenpu.compiler.lowering import scales
-from litenpu.compiler.lowering.arrays import crop
-from litenpu.compiler.lowering.builder import Builder
 from litenpu.compiler.operators import ranges, windows
 from litenpu.compiler.operators.form import FLAG, IMAGE, INDICES, MAP, POSITIVE, Shape, numbers, or_stored
 from litenpu.compiler.operators.ranges import Array

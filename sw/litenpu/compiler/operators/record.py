@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import ACTIVATIONS, activation_of
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import ACTIVATIONS, activation_of
 from litenpu.compiler.operators.form import MAP, Operand, Option, Role, Shape
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Compute, Range, Ranges, monotonic
 from litenpu.compiler.rules import Rule

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import SHORT_AXES, gather, grown_axes, tile
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.gather import SHORT_AXES, gather, grown_axes, tile
 from litenpu.compiler.operators import form
 from litenpu.compiler.operators.arithmetic import broadcast_shape
 from litenpu.compiler.operators.form import Option, Shape

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.gather import MAX_SELECTION, gather, select
 from litenpu.compiler.layers import Window
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import MAX_SELECTION, gather, select
 from litenpu.compiler.operators.form import IMAGE, LIST, MAP, PAIRS, POSITIVE, ROWS, Shape, numbers
 from litenpu.compiler.operators.record import REARRANGES, Record, of_constants
 from litenpu.compiler.rules import axis_of, expect

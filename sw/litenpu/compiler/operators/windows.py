@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from litenpu.compiler.building.scales import limits
 from litenpu.compiler.layers import Window
-from litenpu.compiler.lowering.scales import limits
 from litenpu.compiler.operators.form import FUSED, POSITIVE, Option, Shape
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.rules import Rule, expect

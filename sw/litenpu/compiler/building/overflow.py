@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from litenpu.compiler.building.scales import limits
 from litenpu.compiler.layers import Layer
-from litenpu.compiler.lowering.scales import limits
 from litenpu.compiler.rules import Rule
 from litenpu.formats.commands import ACCUMULATOR_BITS, Rounding
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from litenpu.compiler.building.arrays import Array, paired_views
+from litenpu.compiler.building.overflow import check_sums
+from litenpu.compiler.building.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
-from litenpu.compiler.lowering.arrays import Array, paired_views
-from litenpu.compiler.lowering.overflow import check_sums
-from litenpu.compiler.lowering.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.rules import Rule
 from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.gather import tile
 from litenpu.compiler.layers import View
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.gather import tile
 from litenpu.graph import Operator, Tensor
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from litenpu.compiler.building.arrays import FEW_PIECES, MAX_PIECES, Array
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.scales import limits, unit_scale
 from litenpu.compiler.layers import Layer, View, Window
-from litenpu.compiler.lowering.arrays import FEW_PIECES, MAX_PIECES, Array
-from litenpu.compiler.lowering.builder import Builder
-from litenpu.compiler.lowering.scales import limits, unit_scale
 from litenpu.compiler.rules import Rule
 from litenpu.formats.fixed_point import Integers, integers
 
