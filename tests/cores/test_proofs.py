@@ -126,13 +126,16 @@ def stays_low(model, cycles, folder):
 def test_no_row_is_overwritten_before_its_last_read_or_read_before_it_is_written(
     span, stride, slots, top, tmp_path
 ):
-    assert stays_low(Ring(span, stride, slots, top), 40, tmp_path) == [True, False]
+    model = Ring(span, stride, slots, top)
+    assert stays_low(model, 40, tmp_path) == [True, False]
 
 
 def test_the_proof_fails_for_a_dma_that_believes_in_a_slot_too_many(tmp_path):
-    assert stays_low(Ring(2, 1, 2, 0, slots_believed=3), 16, tmp_path)[0] is False
+    model = Ring(2, 1, 2, 0, slots_believed=3)
+    assert stays_low(model, 16, tmp_path)[0] is False
 
 
 @pytest.mark.parametrize("port_bits", [32, 64, 128])
 def test_no_read_is_requested_without_room_for_its_reply(port_bits, tmp_path):
-    assert stays_low(Reads(port_bits), 22, tmp_path) == [True, False]
+    model = Reads(port_bits)
+    assert stays_low(model, 22, tmp_path) == [True, False]
