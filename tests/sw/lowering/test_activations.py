@@ -21,7 +21,7 @@ def options_of(g, kind):
     [
         *(
             ("int8", kind)
-            for kind in ("RELU", "RELU6", "LEAKY_RELU", "TANH", "LOGISTIC", "HARD_SWISH", "QUANTIZE")
+            for kind in ("RELU", "RELU6", "LEAKY_RELU", "TANH", "LOGISTIC", "HARD_SWISH", "QUANTIZE", "ABS")
         ),
         *(("int16", kind) for kind in ("RELU", "RELU6", "LEAKY_RELU", "QUANTIZE")),
     ],
@@ -34,7 +34,7 @@ def test_every_value(dtype, kind):
         assert_lowering_exact(g.graph(g.unary(kind, x, **options_of(g, kind))), [[values]])
 
 
-@pytest.mark.parametrize("kind", ["RELU", "LEAKY_RELU", "QUANTIZE", "PRELU"])
+@pytest.mark.parametrize("kind", ["RELU", "LEAKY_RELU", "QUANTIZE", "PRELU", "ABS"])
 def test_gains_next_to_a_tie(kind):
     """Whether the gain is worked out in single or double precision decides these."""
     values = every_value("int8")

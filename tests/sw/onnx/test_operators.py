@@ -71,6 +71,7 @@ CASES = {
     "constant_map": lambda n, x: n.Mul(n.Div(x, 3.0), n.normal(1, 1, 7, 6)),
     "constant_row": lambda n, x: n.Add(x, n.normal(6)),
     "spatial_gate": lambda n, x: n.Mul(x, n.Sigmoid(n.Conv(x, n.normal(1, 4, 1, 1)))),
+    "abs": lambda n, x: n.Abs(x),
     "sum": lambda n, x: n.Sum(x, n.Tanh(x), n.HardSwish(x)),
     "hard_sigmoid": lambda n, x: n.HardSigmoid(n.Mul(x, 4.0)),
     "prelu": lambda n, x: n.PRelu(x, n.normal(4, 1, 1)),

@@ -65,6 +65,12 @@ def _clamp(kind: str, departure: str = "") -> Record:
     )
 
 
+def absolute(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    levels = scales.amplify(abs(INT8_VALUES - source.zero_point), source.scale / output.scale)
+    builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
+
+
 def _before_leak(operator: Operator, result: Range) -> Range:
     slope = operator.options["alpha"]
     return Range(min(result.low / slope, result.high / slope) if slope else 0, result.high)
@@ -173,6 +179,7 @@ RECORDS = {
         rules=(COARSE_OUTPUT,),
         lower=hard_swish,
     ),
+    "ABS": curve(np.abs, bound=monotonic, lower=absolute),
     "NEG": curve(
         np.negative,
         bound=monotonic,

@@ -13,7 +13,7 @@ from litenpu.importers.onnx.movement import common_order
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value
 
-FUNCTIONS = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
+FUNCTIONS = {"Abs": "ABS", "Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 """Each ONNX function of one value that has no attributes, with the kind of operator that it becomes."""
 
 
