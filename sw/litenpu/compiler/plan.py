@@ -5,6 +5,7 @@ or says how long it would take.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -83,9 +84,8 @@ class Steps:
     warmup: int = 0
 
     def __str__(self) -> str:
-        steps = count(max(sum(run.steps for run in runs) for runs in self.runs), "step")
         mode = f"depthwise, {count(self.warmup + 1, 'tap')} a step" if self.depthwise else "dense"
-        return f"{steps} a sum ({mode}), {count(self.width, 'channel')} at once"
+        return f"({mode}), {count(self.width, 'channel')} at once"
 
 
 class Feed(Enum):
@@ -128,10 +128,12 @@ class Cut:
 
     def __str__(self) -> str:
         output, ring = self.part.output, f" of {count(self.ring_rows, 'row')}" * bool(self.ring_rows)
+        steps = sum(max(sum(run.steps for run in own) for own in c.steps.runs) for c in (self, *self.terms))
+        split = f", in {len(self.terms) + 1:,} commands" * bool(self.terms)
         lines = [
-            f"{output.height}x{output.width}x{output.channels} results in {count(len(self.passes), 'pass')}"
+            f"{output.height}x{output.width}x{output.channels} results, in {count(len(self.passes), 'pass')}"
             f" over tiles of {self.tile[0]}x{self.tile[1]}, the input {self.feed.value}{ring}",
-            f"  {self.steps}" + f", then {count(len(self.terms), 'more command')}" * bool(self.terms),
+            f"  {count(steps, 'step')} a sum {self.steps}{split}",
             *(f"  {reason}" for reason in self.why),
         ]
         return "\n".join(lines)
@@ -177,6 +179,8 @@ class Plan:
     locations: Mapping[Buffer, Location]
     sizes: Mapping[Region, int]
     """The size of each region. For IMAGE, that is the header and the constant buffers."""
+    no_cascade: Mapping[Buffer, str] = field(default_factory=dict)
+    """Why no cascade saves a map that goes to scratch."""
 
     @property
     def layers(self) -> list[Layer | CpuKernel]:
@@ -191,11 +195,13 @@ class Plan:
         """A paragraph for each layer."""
         for group in self.groups:
             for choice in group.choices:
-                lines = [*filter(None, [group.why]), *choice.why, *map(str, choice.cuts[:SHOWN_CUTS])]
-                if len(choice.cuts) > SHOWN_CUTS:
-                    lines.append(f"and {count(len(choice.cuts) - SHOWN_CUTS, 'more part')} like these")
-                lines.append(f"the result goes to {self.locations[choice.layer.writes]}")
-                yield f"{choice.layer}\n" + indent("\n".join(lines), "  ")
+                cuts, result = list(Counter(map(str, choice.cuts)).items()), choice.layer.writes
+                lines = [group.why, *choice.why]
+                lines += (f"{n:,} parts, each of " * (n > 1) + cut for cut, n in cuts[:SHOWN_CUTS])
+                if more := sum(n for _, n in cuts[SHOWN_CUTS:]):
+                    lines.append(f"and {count(more, 'more part')}")
+                lines += f"the result goes to {self.locations[result]}", self.no_cascade.get(result, "")
+                yield f"{choice.layer}\n" + indent("\n".join(filter(None, lines)), "  ")
 
     def __str__(self) -> str:
         return "\n".join(self.describe())

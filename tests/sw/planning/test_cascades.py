@@ -64,6 +64,29 @@ def test_a_plan_is_costed_and_printed_without_an_image():
     assert str(together).count("in a cascade") == 4 and "of its 41 rows" in str(together)
 
 
+@pytest.mark.parametrize(
+    ("shape", "channels", "reason"),
+    [
+        ((3, 400, 8), 48, "bytes of the map memory, and 8,192 are free"),
+        ((41, 2, 128), 128, "32,768 bytes of weights and one more pass do not fit together"),
+    ],
+)
+def test_the_plan_says_why_there_is_no_cascade(shape, channels, reason):
+    sketch = Sketch()
+    network = sketch.network(sketch.convolution(sketch.convolution(sketch.input(*shape), channels), shape[2]))
+    (line,) = (line for line in str(make_plan(network, SMALL)).splitlines() if "cascade" in line)
+    assert line.startswith("  no cascade by rows") and line.endswith(reason)
+
+
+def test_a_cascade_is_dropped_if_its_input_loses_its_place_on_chip():
+    """The ring fits only while the input needs no tiles, and it leaves no room for the input itself."""
+    sketch, board = Sketch(), board_with(rows=8, cols=8, lanes=2, weight_bytes=65536, map_bytes=16384)
+    wide = sketch.convolution(sketch.convolution(sketch.input(28, 42, 8), 8), 128)
+    network = sketch.network(sketch.convolution(wide, 8, Window((3, 3), padding=(1, 1))))
+    assert "was no faster or did not fit" in str(make_plan(network, board))
+    assert_exact(network, board)
+
+
 def test_layers_whose_weights_do_not_fit_together_take_turns_on_channels():
     sketch = Sketch()
     wide = sketch.convolution(sketch.convolution(sketch.input(4, 4, 8), 48), 384)

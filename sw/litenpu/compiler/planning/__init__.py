@@ -6,7 +6,7 @@ from litenpu.compiler.layers import Layer, Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
 from litenpu.compiler.planning.fitting import fit_layers
-from litenpu.compiler.planning.grouping import Alone, Grouping
+from litenpu.compiler.planning.grouping import Alone, Grouping, check_room
 from litenpu.compiler.planning.placement import Placement
 from litenpu.compiler.planning.pricing import check_count, computes
 from litenpu.compiler.planning.reorder import reorder
@@ -44,6 +44,7 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
             places = (locations.get(b) for layer in grouping.layers for b in (*layer.reads, layer.writes))
             key = grouping, site.workspace, *(place and place.region for place in places)
             try:
+                check_room(grouping, site.in_dram, len(site.workspace), board.config)
                 group = known[key] = known.get(key) or grouping.plan(site)
                 commands += computes(cut for choice in group.choices for cut in choice.cuts)
                 check_count(commands)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Y
-from litenpu.compiler.plan import Choice, Group
+from litenpu.compiler.plan import Choice, Group, Unfit
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.config import Config
@@ -26,6 +26,11 @@ class Grouping(Protocol):
         """The map memory that placement has to leave free for them."""
 
     def plan(self, site: Site) -> Group: ...
+
+
+def check_room(grouping: Grouping, remote: Remote, room: int, config: Config) -> None:
+    if (need := grouping.need(remote, config)) > room:
+        raise Unfit(f"it needs {need:,} bytes of the map memory, and {max(room, 0):,} are free")
 
 
 @dataclass(frozen=True)

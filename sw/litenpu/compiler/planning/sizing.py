@@ -36,7 +36,10 @@ class Site:
     """In a cascade, the most rows that the layer computes in one turn."""
 
     def remote(self, view: View) -> bool:
-        return self.locations[view.buffer].region is not None
+        return self.in_dram(view.buffer)
+
+    def in_dram(self, buffer: Buffer) -> bool:
+        return self.locations[buffer].region is not None
 
     def within(self, layers: Iterable[Layer], inner: Mapping[Buffer, Location]) -> "Site":
         """This site for a cascade of `layers`, with the maps between them at `inner`."""
@@ -95,9 +98,8 @@ def _pass_limits(
     sizes, needs = memory_bytes(config), group_bytes(layer, steps, config)
     for target, need in {**needs, Target.SEGMENTS: len(steps.runs[0]) * Segment.SIZE}.items():
         if need > sizes[target]:
-            raise Unfit(
-                f"one sum has {need:,} bytes of {target.name.lower()}, with room for {sizes[target]:,}"
-            )
+            what = "weight words" if target is Target.WEIGHTS else target.name.lower()
+            raise Unfit(f"one sum has {need:,} bytes of {what}, with room for {sizes[target]:,}")
     streamed = max(config.weight_bytes // (8 if site.band else 32), SMALLEST_PIECE)
     portions = {
         Target.WEIGHTS: min(config.weight_bytes // 2, streamed) if site.crowded else config.weight_bytes,
@@ -110,8 +112,8 @@ def _pass_limits(
         if need * groups > sizes[target]:
             most = min(most, (max(1, sizes[target] // 2 // need), f"{total} exceed their memory"))
         if need:
-            reason = f"{total} come in portions of {portions[target]:,}, each loading while the last computes"
-            few = min(few, (max(1, portions[target] // need), reason))
+            fit = max(1, portions[target] // need)
+            few = min(few, (fit, f"{total} go in portions of {fit * need:,}, so that loads can run ahead"))
     return most, min(most, few)
 
 

@@ -1,6 +1,7 @@
 """Cascades: layers that take turns, so that the maps between them never reach DRAM."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from litenpu.compiler.emission import layer_ends
 from litenpu.compiler.plan import Plan, Unfit
@@ -12,13 +13,22 @@ ROUNDS = 3
 
 
 def with_cascades(alone: Plan, plan_with: Callable[[Mapping[int, Grouping]], Plan]) -> Plan:
+    """The fastest plan found, with a reason for each map that it still leaves in scratch."""
+    if not alone.sizes[Region.SCRATCH]:
+        return alone
+    cascades, why_not = find_cascades(alone)
+    best = _fastest(alone, dict(cascades), plan_with) if cascades else alone
+    left = (b for b in why_not if best.locations[b].region is Region.SCRATCH)
+    return replace(best, no_cascade={buffer: why_not[buffer] for buffer in left})
+
+
+def _fastest(
+    alone: Plan, cascades: dict[int, Grouping], plan_with: Callable[[Mapping[int, Grouping]], Plan]
+) -> Plan:
     """The fastest of a few plans. Each has the cascades of the one before that beat their layers run alone.
 
     Whole programs are timed, since a cascade also changes what can be fetched ahead around it.
     """
-    cascades: dict[int, Grouping] = dict(find_cascades(alone) if alone.sizes[Region.SCRATCH] else {})
-    if not cascades:
-        return alone
     before = layer_ends(alone)
     best, fewest, rounds = alone, before[-1], 0
     while cascades and rounds < ROUNDS:

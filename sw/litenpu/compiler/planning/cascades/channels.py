@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from litenpu.compiler.emission.drafts import pieces
 from litenpu.compiler.layers import Layer, View
-from litenpu.compiler.plan import Choice, Group, Location, Turn
+from litenpu.compiler.plan import Choice, Group, Location, Turn, Unfit
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Alone, Remote
 from litenpu.compiler.planning.sizing import Site
@@ -20,6 +20,9 @@ class ByChannels:
         self.layers = layers
         self._channels = layers[0].output.channels
         self._channel_bytes = sum(layer.writes.size for layer in layers[:-1]) // self._channels
+
+    def __str__(self) -> str:
+        return f"by channels, from layer {self.layers[0].name} to layer {self.layers[-1].name}"
 
     @staticmethod
     def can_read(reader: Layer, view: View, written: View) -> bool:
@@ -33,15 +36,15 @@ class ByChannels:
     def need(self, remote: Remote, config: Config) -> int:
         return config.cols * self._channel_bytes + Alone(self.layers[0]).need(remote, config)
 
-    def commands(self, remote: Remote, room: int, config: Config) -> int | None:
-        """How many turns the layers take in `room`, or None if each would have to fetch the input again."""
-        if any(map(remote, self.layers[0].reads)) or room < self.need(remote, config):
-            return None
+    def commands(self, remote: Remote, room: int, config: Config) -> int:
+        """How many turns the layers take in `room`, which is at least their `need`."""
+        if any(map(remote, self.layers[0].reads)):
+            raise Unfit("each round would fetch the input from DRAM again")
         return len(self._slices(remote, room, config)) * len(self.layers)
 
     def plan(self, site: Site) -> Group:
         free = site.workspace
-        slices = self._slices(lambda b: site.locations[b].region is not None, len(free), site.board.config)
+        slices = self._slices(site.in_dram, len(free), site.board.config)
         inner = {}
         for layer in self.layers[:-1]:
             size = layer.writes.size // self._channels * len(slices[0])
@@ -71,7 +74,7 @@ class ByChannels:
             Choice(layer, tuple(turn.cut for turn in turns if turn.member == member), whys[member])
             for member, layer in enumerate(self.layers)
         )
-        why = f"in a cascade that makes {len(slices[0])} channels of {self.layers[-1].name} in each round"
+        why = f"in a cascade {self}, which makes {len(slices[0])} channels a round"
         return Group(choices, tuple(turns), inner, why)
 
     def _slices(self, remote: Remote, room: int, config: Config) -> list[range]:

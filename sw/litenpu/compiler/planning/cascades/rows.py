@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from litenpu.compiler.layers import Buffer, Layer, View, Y
+from litenpu.compiler.layers import Layer, View, Y
 from litenpu.compiler.plan import Choice, Group, Location, Turn, Unfit, count
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
@@ -24,6 +24,9 @@ class ByRows:
         self._writer = {layer.writes: member for member, layer in enumerate(layers[:-1])}
         self._rounds = functools.cache(self._follow)
 
+    def __str__(self) -> str:
+        return f"by rows, from layer {self.layers[0].name} to layer {self.layers[-1].name}"
+
     @staticmethod
     def can_read(reader: Layer, view: View, written: View) -> bool:
         """Whether `view` takes its rows one by one from those of `written`."""
@@ -37,16 +40,12 @@ class ByRows:
         rings = sum(rows * layer.output.row_pitch for rows, layer in zip(slots, self.layers, strict=False))
         return rings + sum(self._tile_room(*pair, remote) for pair in zip(self.layers, tallest, strict=True))
 
-    def commands(self, remote: Remote, room: int, config: Config) -> int | None:
-        """How many turns the layers take in `room`, or None if that is too little."""
-        band = self._band(remote, room, config)
-        return sum(1 for _ in self._turns(band)) if band else None
+    def commands(self, remote: Remote, room: int, config: Config) -> int:
+        """How many turns the layers take in `room`, which is at least their `need`."""
+        return sum(1 for _ in self._turns(self._band(remote, room, config)))
 
     def plan(self, site: Site) -> Group:
-        def remote(buffer: Buffer) -> bool:
-            return site.locations[buffer].region is not None
-
-        config, free = site.board.config, site.workspace
+        config, free, remote = site.board.config, site.workspace, site.in_dram
         band = self._band(remote, len(free), config)
         _, slots, tallest = self._rounds(band)
         rings = {}
@@ -64,14 +63,12 @@ class ByRows:
         turns = tuple(
             Turn(member, cut, rows) for member, rows in self._turns(band) for cut in choices[member].cuts
         )
-        why = f"in a cascade that makes {count(band, 'row')} of {self.layers[-1].name} in each round"
+        why = f"in a cascade {self}, which makes {count(band, 'row')} a round"
         return Group(tuple(choices), turns, rings, why)
 
     def _band(self, remote: Remote, room: int, config: Config) -> int:
-        """The tallest that fits, or 0."""
+        """The tallest that fits."""
         bands = range(1, min(self.layers[-1].output.height, TALLEST_BAND) + 1)
-        if self.need(remote, config) > room:
-            return 0
         return bisect.bisect_right(bands, room, key=lambda band: self.need(remote, config, band))
 
     def _tile_room(self, layer: Layer, rows: int, remote: Remote) -> int:
@@ -137,4 +134,6 @@ def check_data(choices: Sequence[Choice], config: Config) -> None:
     for target in (Target.WEIGHTS, Target.CONSTANTS, Target.SEGMENTS):
         sizes = [len(groups) * need[target] for cut, need in needs for groups in cut.passes]
         if sum(sizes) + max(sizes) > memory_bytes(config)[target]:
-            raise Unfit(f"the layers' {sum(sizes):,} bytes of {target.name.lower()} do not fit together")
+            raise Unfit(
+                f"{sum(sizes):,} bytes of {target.name.lower()} and one more pass do not fit together"
+            )

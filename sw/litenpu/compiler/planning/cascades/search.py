@@ -8,6 +8,7 @@ from litenpu.compiler.layers import Buffer, Layer
 from litenpu.compiler.plan import Plan, Unfit
 from litenpu.compiler.planning.cascades.channels import ByChannels
 from litenpu.compiler.planning.cascades.rows import ByRows, check_data
+from litenpu.compiler.planning.grouping import check_room
 from litenpu.formats.commands import Compute, Region
 
 LONGEST = 6
@@ -16,8 +17,9 @@ LONGEST = 6
 Cascade = ByRows | ByChannels
 
 
-def find_cascades(alone: Plan) -> dict[int, Cascade]:
-    """The cascades that promise to save the most over a plan without any, by their first layer.
+def find_cascades(alone: Plan) -> tuple[dict[int, Cascade], dict[Buffer, str]]:
+    """The cascades that promise to save the most over a plan without any, by their first layer; and for each
+    map that could be in one, what to say if it ends up in none.
 
     The promise is rough: the DRAM traffic of the inner maps, less the overhead of the added commands.
     """
@@ -36,33 +38,43 @@ def find_cascades(alone: Plan) -> dict[int, Cascade]:
         room = config.map_bytes - sum(
             b.size for b in outer if not remote(b) and 2 * b.size <= config.map_bytes
         )
-        if not wide or (commands := cascade.commands(remote, room, config)) is None:
-            return 0
+        if not wide:
+            raise Unfit("its maps fit on chip when every layer runs alone")
+        check_room(cascade, remote, room, config)
+        commands = cascade.commands(remote, room, config)
         if isinstance(cascade, ByRows):
-            try:
-                check_data(
-                    [group.choices[0] for group in alone.groups[first : first + len(cascade.layers)]], config
-                )
-            except Unfit:
-                return 0
+            check_data([group.choices[0] for group in alone.groups[first : first + len(inner) + 1]], config)
         saved = sum(buffer.size * uses[buffer] for buffer in wide) / rate
         return saved - (commands - len(cascade.layers)) * (timing.COMMAND_GAP + Compute.SIZE / rate)
 
     # best[n] is the most that the first n layers can gain, and the last cascade in that.
     best: list[tuple[float, int, Cascade | None]] = [(0, 0, None)]
+    reasons: list[tuple[Cascade, str]] = []
     for stop in range(1, len(layers) + 1):
         options: list[tuple[float, int, Cascade | None]] = [(best[-1][0], stop - 1, None)]
         for first in range(max(0, stop - LONGEST), stop - 1):
             run = [layer for layer in layers[first:stop] if isinstance(layer, Layer)]
             if len(run) == stop - first and all(_may_be_inner(alone, layer) for layer in run[:-1]):
-                options += ((best[first][0] + gain(c, first), first, c) for c in _possible(run, uses))
+                for each in _possible(run, uses):
+                    try:
+                        options.append((best[first][0] + (saved := gain(each, first)), first, each))
+                        why = "other cascades promise more" if saved > 0 else "its commands cost too much"
+                    except Unfit as unfit:
+                        why = str(unfit)
+                    reasons.append((each, why))
         best.append(max(options, key=lambda option: option[0]))
     found, stop = {}, len(layers)
     while stop:
         _, stop, cascade = best[stop]
         if cascade:
             found[stop] = cascade
-    return found
+    reasons.sort(key=lambda pair: len(pair[0].layers))
+    tried = [(cascade, "it was tried, and was no faster or did not fit") for cascade in found.values()]
+    return found, {
+        layer.writes: f"no cascade {cascade}: {why}"
+        for cascade, why in reversed(tried + reasons)
+        for layer in cascade.layers[:-1]
+    }
 
 
 def _may_be_inner(alone: Plan, layer: Layer) -> bool:
