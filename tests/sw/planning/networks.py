@@ -192,7 +192,7 @@ def random_network(seed):
 
 
 def random_chain(seed, scale=1):
-    """Layers on maps that are too large for a small core, with a residual now and then. `scale` widens them."""
+    """Layers on maps too large for a small core, with a residual now and then. `scale` widens them."""
     sketch = Sketch(seed, itemsize=2 if seed % 4 == 3 else 1)
     integer, pick = sketch.integer, sketch.rng.choice
     maps = [sketch.input(integer(40, 70), scale * integer(5, 12) // sketch.itemsize, integer(1, 9))]
