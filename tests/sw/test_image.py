@@ -76,7 +76,7 @@ def test_an_image_for_another_core_is_compiled_again(image):
 
 
 def test_every_earlier_version_has_a_file():
-    assert FILES.keys() >= set(range(1, VERSION))
+    assert FILES.keys() == set(range(1, VERSION + 1))
 
 
 @pytest.mark.parametrize("board", [ULX3S, SMALL], ids=lambda board: board.name)
