@@ -75,7 +75,7 @@ def test_an_image_for_another_core_is_compiled_again(image):
     assert_runs_its_own_model(moved, SMALL)
 
 
-def test_every_earlier_version_has_a_file():
+def test_every_version_has_a_file():
     assert FILES.keys() == set(range(1, VERSION + 1))
 
 

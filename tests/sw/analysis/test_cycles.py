@@ -83,7 +83,7 @@ def test_a_large_convolution_keeps_the_macs_busy(simulators):
 
 
 @pytest.mark.parametrize("kernel", [3, 5, 7])
-def test_the_line_buffer_saves_traffic_and_a_spare_row_saves_time(simulator, kernel):
+def test_a_ring_saves_traffic_and_a_spare_row_saves_time(simulator, kernel):
     network = convolution((32, 32, 16), 8, kernel)
     with closing(simulator.connect()) as device:
         images = [compiled(network, device.board, spare_rows=rows) for rows in (0, 1, 2)]
