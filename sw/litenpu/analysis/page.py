@@ -34,7 +34,7 @@ def page(figures: Figures, title: str) -> str:
         ),
         (
             "Map memory",
-            "The maps that stay on chip between layers, and the rings and tiles (line buffers) of the others.",
+            "The maps that stay on chip, and the rings and tiles (line buffers) of the others.",
             _memory(figures, config.map_bytes, {"map": svg.BLUE, "line buffer": svg.ORANGE}),
         ),
         (
