@@ -24,7 +24,10 @@ module banks #(PHASES = 1, BANK_BITS = 2, COLUMN_BITS = 9, RCD = 0, RP = 0, RAS 
     task take(input [2:0] command, input [BANK_BITS-1:0] bank, input [15:0] address);
         require(now - refreshed >= RFC, "tRFC");
         case (command)
-            MODE: require(open == 0, "a mode is set while a row is open");
+            MODE: begin
+                require(open == 0, "a mode is set while a row is open");
+                refreshes = 0;
+            end
             REFRESH: begin
                 for (int i = 0; i < COUNT; i++) require(!open[i] && now - closed[i] >= RP, "tRP");
                 refreshed = now;
@@ -32,7 +35,7 @@ module banks #(PHASES = 1, BANK_BITS = 2, COLUMN_BITS = 9, RCD = 0, RP = 0, RAS 
             end
             ACTIVATE: begin
                 require(!open[bank] && now - closed[bank] >= RP, "tRP");
-                // The firmware's own start-up refreshes twice at most, and then the controller takes over.
+                // Once it has set the mode, the firmware refreshes twice at most until the controller takes over.
                 require(refreshes <= 2 || now - refreshed <= LONGEST_REFRESH_GAP, "tREFI");
                 {open[bank], opened[bank]} = {1'b1, now};
             end

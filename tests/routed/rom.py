@@ -22,7 +22,9 @@ def shorten_memory_test(design, build, folder):
     shutil.copytree(build / "firmware", folder, ignore=shutil.ignore_patterns("objects"))
     assert np.trim_zeros(compile_firmware(folder), "b") == np.trim_zeros(old, "b"), "The firmware has changed"
     header = folder / "generated/soc.h"
-    header.write_text(re.sub(r"(#define MEMTEST_DATA_SIZE) \d+", rf"\1 {MEMTEST_BYTES}", header.read_text()))
+    text = re.sub(r"(#define MEMTEST_DATA_SIZE) \d+", rf"\1 {MEMTEST_BYTES}", header.read_text())
+    is_ddr3 = "ECP5DDRPHY" in (folder / "generated/sdram_phy.h").read_text()
+    header.write_text(text + "#define CONFIG_BIOS_NO_DELAYS\n" * is_ddr3)
     new = compile_firmware(folder)
     assert len(new) <= len(old)
     before, after = _bits(old, 32), _bits(new + [0] * (len(old) - len(new)), 32)

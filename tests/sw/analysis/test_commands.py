@@ -123,23 +123,6 @@ def test_an_array_that_fits_no_board_is_named_so_and_not_built(cli, tmp_path):
     assert not (tmp_path / "build").exists()
 
 
-@pytest.mark.parametrize(
-    ("board", "built"),
-    [
-        (BOARDS["ulx3s"], (156, 193, 32_890)),
-        (BOARDS["ecpix5"], (156, 201, 43_221)),
-        (BOARDS["ulx3s-25f"], (25, 47, 19_449)),
-        (BOARDS["ulx3s"].with_array(2, 2), (8, 183, 18_246)),
-        (BOARDS["ulx3s"].with_array(4, 4), (15, 183, 19_141)),
-        (BOARDS["ulx3s"].with_array(8, 8), (56, 193, 24_593)),
-    ],
-)
-def test_resources_are_those_that_nextpnr_reported(board, built):
-    estimated = dataclasses.astuple(resources(board))
-    assert estimated[0] == built[0]
-    assert estimated == pytest.approx(built, rel=0.15)
-
-
 @pytest.mark.parametrize("name", BOARDS)
 def test_each_boards_own_core_fits(name):
     assert resources(BOARDS[name]).within(CHIPS[name])

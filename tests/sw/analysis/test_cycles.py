@@ -39,6 +39,7 @@ def assert_guarded(device, image, measured, target):
         ("ulx3s", "ad01_int8", 12_309, 50_000),
         ("ulx3s", "str_ww_ref_model", 10_348, 14_000),
         ("ulx3s", "lenet5_int8", 6_606, 12_000),
+        slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_909_387, 5_500_000),
         slow("ecpix5", "yolov3_layer1_int8", 1_385_951, 1_700_000),
         slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_198_601, 5_000_000),
     ],

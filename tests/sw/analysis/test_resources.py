@@ -1,4 +1,4 @@
-"""The estimate of resources, on cores that its LUTs were not fitted to."""
+"""The estimate of resources, also on cores that its LUTs were not fitted to."""
 
 import re
 from dataclasses import astuple
@@ -12,21 +12,29 @@ from litenpu.soc.build import synthesise
 from litenpu.soc.targets import TARGETS
 
 UNSEEN = {
-    ("ulx3s-25f", 2, 8): (0, 0, 0),
-    ("ulx3s", 8, 16): (0, 0, 0),
+    ("ulx3s-25f", 2, 8): (14, 47, 19_295),
+    ("ulx3s", 8, 16): (88, 193, 29_327),
 }
-"""DSPs, block RAMs and LUTs, as the second test prints them."""
+"""DSPs, block RAMs and LUTs, as the last test prints them."""
 
 
 def assert_close(board, counts):
     dsps, block_rams, luts = astuple(resources(board))
     assert (dsps, block_rams) == counts[:2]
-    assert luts == pytest.approx(counts[2], rel=0.1)
+    assert luts == pytest.approx(counts[2], rel=0.05)
 
 
 @pytest.mark.parametrize(("name", "rows", "cols"), UNSEEN)
 def test_against_recorded_counts(name, rows, cols):
     assert_close(BOARDS[name].with_array(rows, cols), UNSEEN[name, rows, cols])
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("ulx3s", (156, 193, 33_280)), ("ecpix5", (156, 201, 44_960)), ("ulx3s-25f", (25, 47, 19_454))],
+)
+def test_against_the_boards_builds(name, counts):
+    assert_close(BOARDS[name], counts)
 
 
 @pytest.mark.full
