@@ -119,7 +119,11 @@ def test_producers_write_into_a_concatenation():
     x = g.input(1, 6, 5, 3)
     inner = g.concatenate([g.conv(x, 4), g.unary("TANH", g.conv(x, 5, 3))])
     graph = g.graph(g.concatenate([g.depthwise(x), inner]))
-    assert [layer.kind for layer in assert_lowering_exact(graph).layers] == ["convolution"] * 3
+    assert [layer.kind for layer in assert_lowering_exact(graph).layers] == [
+        "convolution",
+        "convolution",
+        "depthwise",
+    ]
     assert_exact(graph)
 
 

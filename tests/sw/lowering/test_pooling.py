@@ -79,7 +79,7 @@ def test_a_negated_max_pool_is_a_min_pool(form, dtype):
     pooled = g.max_pool(negate(g, g.input(1, 9, 11, 5), form), (3, 4), 2, "SAME")
     graph = g.graph(negate(g, pooled, form))
     layers = lower(graph).layers
-    assert layers[0].mode is Pool.MIN
+    assert layers[0].pick is Pool.MIN
     assert len(layers) == (1 if dtype == "int8" else 3)
     assert_exact(graph)
 

@@ -34,11 +34,11 @@ def _fastest(
     while cascades and rounds < ROUNDS:
         try:
             plan = plan_with(cascades)
+            ends, rounds = layer_ends(plan), rounds + 1
         except Unfit as unfit:
             if cascades.pop(unfit.layer, None):
                 continue
             break
-        ends, rounds = layer_ends(plan), rounds + 1
         if ends[-1] < fewest:
             best, fewest = plan, ends[-1]
         stops = {first: first + len(cascade.layers) for first, cascade in cascades.items()}
