@@ -41,7 +41,7 @@ def assert_guarded(device, image, measured, target):
         ("ulx3s", "lenet5_int8", 6_606, 12_000),
         slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_909_387, 5_500_000),
         slow("ecpix5", "yolov3_layer1_int8", 1_385_951, 1_700_000),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 4_198_601, 5_000_000),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 2_836_046, 5_000_000),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, target):
