@@ -4,7 +4,7 @@ import inspect
 import sys
 from pathlib import Path
 
-from litenpu.formats import commands, config, image, kernels
+from litenpu.formats import commands, config, functions, image, kernels
 from litenpu.formats.markdown import enumeration, layout_table, record_table
 from litenpu.image.reference import schema_tables
 
@@ -44,7 +44,16 @@ One channel's scale. Lane i of entry e is loaded at byte `(e * lanes + i) * {con
 
 ## Table
 
-A table takes {table_bytes} bytes as loaded. The low half of each DMA word holds four entries.
+A table takes {table_bytes} bytes as loaded. The low half of each DMA word holds four entries,
+or one word of a function's table.
+
+## Functions
+
+{functions}
+
+### Instruction
+
+{instruction}
 
 ## Counters
 
@@ -127,16 +136,18 @@ Its commands are encoded otherwise, so it is always compiled again.
 
 def pages() -> dict[str, str]:
     """The text of each page, by its file's name."""
-    enumerations = ("Opcode", "Region", "Target", "Operand", "Rounding", "Pool", "Fault")
-    records = (commands.Load, commands.Compute, commands.Segment)
+    names = ("Opcode", "Region", "Target", "Operand", "Rounding", "Pool", "Fault")
+    enumerations = (*(getattr(commands, name) for name in names), functions.Source, functions.Reduce)
+    records = (commands.Load, commands.Compute, commands.Segment, functions.Instruction)
     image_layouts = (image.HEADER, image.STEP, image.PORT, kernels.KERNEL, config.CONFIG)
     return {
         "commands.md": _COMMANDS.format(
             note=_NOTE,
             introduction=inspect.getdoc(commands),
+            functions=inspect.getdoc(functions),
             constant_size=commands.CONSTANT.size,
             table_bytes=commands.TABLE_BYTES,
-            enumerations="\n\n".join(enumeration(getattr(commands, name)) for name in enumerations),
+            enumerations="\n\n".join(map(enumeration, enumerations)),
             **{layout.name: layout_table(layout) for layout in (commands.CONSTANT, commands.COUNTERS)},
             **{kind.__name__.lower(): record_table(kind, config.Config()) for kind in records},
         ),

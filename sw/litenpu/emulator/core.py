@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.emulator import output_stage
+from litenpu.emulator import functions, output_stage
 from litenpu.emulator.array import Walk, segments_of
 from litenpu.errors import DeviceError
 from litenpu.formats.commands import Command, Compute, Fault, Load, Region, Target, awaits_ring, memory_bytes
@@ -49,7 +49,7 @@ class Core:
         self.memories = {target: bytearray(size) for target, size in memory_bytes(config).items()}
         self.map = self.memories[Target.RING] = self.memories[Target.MAP]
         self.data_crc = 0
-        self._held = np.zeros(config.cols, np.int64)
+        self._held = np.zeros(config.pool_slots * config.lanes, np.int64)
         self._ring: Load | None = None
         self._index = 0
 
@@ -102,13 +102,20 @@ class Core:
             self._copy_rows(ring, regions, range(arrived, ring.rows))
             self._ring = None
         sums = walk.sums(elements, self.memories[Target.WEIGHTS])
-        if command.resume:
-            sums[0, 0, 0] += self._held[: command.group_width]
-        if command.hold:
-            self._held[: command.group_width] = sums[-1, -1, -1]
-            return
-        results = output_stage.finish(command, sums, self.config, self.memories)
-        self._write(walk, results, regions)
+        if command.resume or command.hold:
+            places, used = output_stage.slots(command, sums.shape[2], self.config)
+            sums += self._held[places] * command.resume
+            if command.hold:
+                self._held[places[:, used]] = sums[:, used]
+                return
+        if command.function:
+            addresses, results = functions.run(walk, sums, self.memories)
+            addresses = addresses[..., None] + np.arange(1 + command.wide_output)
+            self._write(command, addresses.ravel(), _as_bytes(command, results).ravel(), regions)
+        else:
+            addresses, used = _addresses(walk)
+            results = output_stage.finish(command, sums, self.config, self.memories)
+            self._write(command, addresses, _as_bytes(command, results)[:, used], regions)
 
     def _copy_rows(self, load: Load, regions: Regions, rows: range) -> None:
         memory, region = self.memories[load.target], regions[load.region]
@@ -122,17 +129,20 @@ class Core:
                 memory[start : start + len(piece)] = piece
                 start = 0
 
-    def _write(self, walk: Walk, results: NDArray[Any], regions: Regions) -> None:
-        command = walk.command
-        data = results.astype("<i2" if command.wide_output else "i1", order="C").view(np.uint8)
-        addresses, used = _addresses(walk)
+    def _write(
+        self, command: Compute, addresses: NDArray[np.int64], data: NDArray[np.uint8], regions: Regions
+    ) -> None:
         if not command.to_dram:
-            np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data[:, used]
+            np.frombuffer(self.map, np.uint8)[addresses % len(self.map)] = data
             return
         region = regions.get(command.region, bytearray())
         if command.region not in (Region.SCRATCH, Region.OUTPUT) or addresses.max(initial=-1) >= len(region):
             raise CoreFault(Fault.WRITE_OUTSIDE_REGION, self._index)
-        np.frombuffer(region, np.uint8)[addresses] = data[:, used]
+        np.frombuffer(region, np.uint8)[addresses] = data
+
+
+def _as_bytes(command: Compute, results: NDArray[Any]) -> NDArray[np.uint8]:
+    return results.astype("<i2" if command.wide_output else "i1", order="C").view(np.uint8)
 
 
 _walk = functools.lru_cache(maxsize=256)(Walk)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from litenpu.formats.commands import (
     ACCUMULATOR_BITS,
@@ -32,11 +32,17 @@ def finish(
     entries = np.frombuffer(memories[Target.CONSTANTS], np.uint8).reshape(-1, CONSTANT.size)
     constants = entries[constant_indices(command, config)]
     bias, multiplier, shift = _decode(constants.tobytes(), command.rounding).reshape(3, command.groups, 1, -1)
-    values = _scale(sums + bias, multiplier, shift, command.rounding)
+    values = _scale(
+        (wrap(sums, ACCUMULATOR_BITS) >> 8 * command.two_sided) + bias, multiplier, shift, command.rounding
+    )
     values = np.minimum(np.maximum(values + command.zero_point, command.low), command.high).astype(np.int64)
-    if command.lookup:
-        words = np.frombuffer(memories[Target.TABLES], np.int8).reshape(config.tables, -1, WORD_BYTES)
-        values = words[command.table, :, : WORD_BYTES // 2].ravel()[values % TABLE_ENTRIES]
+    words = np.frombuffer(memories[Target.TABLES], np.int8).reshape(config.tables, -1, WORD_BYTES)
+    table = words[command.table, :, : WORD_BYTES // 2].ravel()
+    if command.two_sided:
+        keys = wrap(sums, 8)
+        values = np.where(keys >= wrap(command.pad_high, 8), table[keys], values)
+    elif command.lookup:
+        values = table[values % TABLE_ENTRIES]
     return _pool(command, values) if command.pool else values
 
 
@@ -47,6 +53,18 @@ def constant_indices(command: Compute, config: Config) -> NDArray[np.int64]:
     within = columns % config.lanes if command.uniform else columns
     indices = command.constant * config.lanes + np.arange(command.groups)[:, None] * per_group + within
     return np.asarray(indices % (config.constant_entries * config.lanes))
+
+
+def slots(command: Compute, pixels: int, config: Config) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Where each (row, group, pixel, column) is held, in values, and which of a row's are in use."""
+    widths = np.array([command.group_width] * (command.groups - 1) + [command.tail])
+    sizes = np.broadcast_to(
+        (widths + -widths % config.lanes)[:, None], (command.rows, command.groups, pixels)
+    )
+    columns = np.arange(command.group_width)
+    places = (sizes.cumsum().reshape(sizes.shape) - sizes)[..., None] + columns
+    used = np.broadcast_to(columns < widths[:, None, None], places.shape[1:])
+    return places % (config.pool_slots * config.lanes), used
 
 
 def addresses(command: Compute) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
@@ -69,12 +87,13 @@ def _decode(constants: bytes, rounding: Rounding) -> NDArray[np.int64]:
     return np.stack([*scales[:2], np.maximum(scales[2], 1)])
 
 
-def _wrap(values: NDArray[np.int64], bits: int) -> NDArray[np.int64]:
-    return values << 64 - bits >> 64 - bits
+def wrap(values: ArrayLike, bits: int) -> NDArray[np.int64]:
+    """The lowest `bits`, in two's complement."""
+    return np.asarray(values, np.int64) << 64 - bits >> 64 - bits
 
 
 def _scale(totals: Any, multiplier: Any, shift: Any, rounding: int) -> Any:
-    totals = _wrap(totals, ACCUMULATOR_BITS if rounding == Rounding.WIDE else CONSTANT["bias"].bits)
+    totals = wrap(totals, ACCUMULATOR_BITS if rounding == Rounding.WIDE else CONSTANT["bias"].bits)
     half = 1 << shift - 1
     if rounding == Rounding.TWICE:
         nudge = np.where(shift > NUDGE_BIT + 1, 1 << NUDGE_BIT, 0)
@@ -97,5 +116,5 @@ def _pool(command: Compute, values: NDArray[Any]) -> NDArray[Any]:
     windows = values[: rows * command.pool_height].reshape(shape)
     if command.pool != Pool.AVERAGE:
         return np.asarray((windows.max if command.pool == Pool.MAX else windows.min)(axis=(1, 4)))
-    totals = _wrap(windows.sum(axis=(1, 4), dtype=np.int64), POOL_TOTAL_BITS)
+    totals = wrap(windows.sum(axis=(1, 4), dtype=np.int64), POOL_TOTAL_BITS)
     return np.asarray(totals * command.reciprocal + (1 << command.pool_shift >> 1) >> command.pool_shift)

@@ -35,6 +35,9 @@ A finished sum goes through bias, scale, zero point, clamp, table and pool. Colu
 (y, g, x), counted after pooling, is written to
 `address + y * out_row_step + g * out_group_step + x * out_pixel_step + c * (2 if wide_output else 1)`.
 The results are undefined unless a row of one group has `out_pixels` of them.
+
+`hold` and `resume` split sums over several commands. Sums take slots in their order, from slot 0, one for
+every `lanes` of their columns.
 """
 
 from collections.abc import Iterator
@@ -225,8 +228,9 @@ class Compute(Record):
         MAX_DELAY.bit_length(), "Steps in one sum, if taps 1 and 2 have weights.", most=MAX_DELAY
     )
     each: bool = flag("Every step is a sum of its own, for the pool to reduce.")
-    resume: bool = flag("Start from the accumulators that the last command held.")
-    hold: bool = flag("Write nothing. With `resume`, this splits one sum over several commands.")
+    resume: bool = flag("Add to each sum what an earlier command left in its slots.")
+    hold: bool = flag("Leave the sums in the slot memory, and write nothing.")
+    function: bool = flag("The function unit takes the sums, in place of the lanes, the table and the pool.")
     group_width: int = _columns_in_use("Columns in use.")
     tail: int = _columns_in_use("Columns in use in the last group.")
     constant: int = bits(
@@ -239,6 +243,9 @@ class Compute(Record):
     high: int = bits(RESULT_BITS, "Upper bound of the clamp.", signed=True)
     lookup: bool = flag("Replace each value by its signed table entry.")
     table: int = bits(lambda c: c.table_bits, "Which table.")
+    two_sided: bool = flag(
+        "A sum's lowest byte is a key, and the rest is scaled. A key from `pad_high` up is looked up instead."
+    )
     pool: Pool = choice(
         Pool.NONE, "A `Pool`. A row takes groups * out_pixels * ceil(group_width / lanes) slots."
     )
@@ -261,6 +268,11 @@ class Compute(Record):
     def faults(cls, values: Any, config: Config) -> Iterator[tuple[Any, str]]:
         yield from super().faults(values, config)
         yield values.opcode != Opcode.COMPUTE, "the opcode is unknown"
+        pooled, split = values.pool != Pool.NONE, values.hold | values.resume
+        shared = (pooled & split) | (values.function & (pooled | split))
+        yield shared, "more than one of a pool, a function and a split sum wants the slots"
+        if not config.has_functions:
+            yield values.function, "the core has no function unit"
 
 
 Command = Load | Compute

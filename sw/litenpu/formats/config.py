@@ -12,7 +12,10 @@ MAX_DELAY = 16
 """Depth of the depthwise window registers, in steps."""
 
 POOL_GAP = 4
-"""Fewest cycles from one sum to the next while pooling: the latency of the pool memory."""
+"""Fewest cycles from one sum to the next while pooling: the latency of the slot memory."""
+
+FUNCTION_GAP = 28
+"""Cycles from the last step of one instruction to the first of the next: the latency of the function unit."""
 
 CONFIG = Layout(
     "config",
@@ -26,7 +29,9 @@ CONFIG = Layout(
         Field("constant_entries", 32, "Depth of the constant memory. An entry holds one channel a lane."),
         Field("segment_entries", 32, "Depth of the segment memory."),
         Field("tables", 32, "Number of 256-entry look-up tables."),
-        Field("pool_slots", 32, "Depth of the pool memory. A slot holds one channel a lane."),
+        Field(
+            "pool_slots", 32, "Depth of the slot memory. A slot holds a partial pool or sum for each lane."
+        ),
     ),
 )
 
@@ -122,6 +127,11 @@ class Config:
     def taps(self) -> int:
         """Kernel taps that one depthwise step can apply."""
         return min(3, self.pairs)
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether it has the function unit, which borrows the memories of four lanes and eight tables."""
+        return self.lanes >= 4 and self.tables == 8
 
     def pack(self) -> bytes:
         return CONFIG.pack(**asdict(self))
