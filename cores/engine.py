@@ -57,7 +57,8 @@ class Engine(LiteXModule):
             [start.eq(self.start) for start in (sequencer.start, loader.start, self.counters.clear)],
             loader.program.connect(sequencer.sink),
             sequencer.loads.connect(loader.sink),
-            sequencer.load_done.eq(loader.load_done),
+            sequencer.background.connect(loader.background),
+            copy(loader, sequencer, "load_done", "background_done"),
             datapath.start.eq(sequencer.launch),
             datapath.room.eq(writer.room & ~sequencer.halt),
             datapath.level.clear.eq(sequencer.ring_begins),
@@ -114,6 +115,8 @@ class Engine(LiteXModule):
         fsm.act("TRACE", self.counters.record.eq(1), go("WRITE"))
         self.comb += sequencer.computing.eq(sequencer.launch | ~fsm.ongoing("IDLE"))
         self.sync += [
+            # While the array waits for its writes, they have the DRAM before any background load.
+            self.loader.defer.eq(~writer.room | fsm.ongoing("FLUSH")),
             If(sequencer.launch, copy(sequencer.command, writer, "to_dram", "region")),
             If(self.counters.record, writer.to_dram.eq(1), writer.region.eq(Region.TRACE)),
         ]

@@ -34,7 +34,7 @@ class Crc32(LiteXModule):
         self.values = [signal(self, f"value{index}", 32) for index in range(count)]
 
         from_data = _linear_part(lambda word: _crc(word, 0), self.data) ^ _crc(0, 0)
-        from_data = register(self, "from_data", from_data, 32, self.enables != 0)
+        from_data = register(self, "from_data", from_data, 32)
         enables = register(self, "taking", self.enables, count)
         for index, value in enumerate(self.values):
             self.sync += [

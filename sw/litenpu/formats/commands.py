@@ -1,8 +1,11 @@
 """What the core executes. A program is a run of LOAD and COMPUTE commands in the image.
 
-Commands are dispatched in order. A LOAD joins a queue and runs beside later commands; loads finish in
-order. A COMPUTE starts when the one before it has written its last output and at most `wait` loads are
-unfinished. It runs this loop, one step a cycle:
+Commands are dispatched in order. A LOAD joins one of two queues and runs beside later commands; the loads of
+a queue finish in order. The background queue has the DRAM when nothing else wants it. The data CRC is defined
+if a program's checked loads are all in one queue.
+
+A COMPUTE starts when the one before it has written its last output, and at most `wait` foreground loads and
+`backlog` background loads are unfinished. It runs this loop, one step a cycle:
 
     for y in range(rows):
       for g in range(groups):
@@ -45,7 +48,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from litenpu.formats.config import MAX_DELAY, Config
+from litenpu.formats.config import MAX_DELAY, WORD_BYTES, Config
 from litenpu.formats.layout import Field, Layout
 from litenpu.formats.record import Record, bits, choice, flag
 
@@ -71,7 +74,7 @@ NUDGE_BIT = 30
 """`Rounding.TWICE` adds or takes off this power of two."""
 
 LOAD_QUEUE = 16
-"""Loads that can wait in the queue before dispatch stalls."""
+"""Loads that can wait in the foreground queue before dispatch stalls."""
 
 TABLE_ENTRIES = 256
 TABLE_BYTES = 2 * TABLE_ENTRIES
@@ -146,6 +149,11 @@ class Fault(IntEnum):
 OPCODE_BITS = 4
 
 
+def background_queue(config: Config) -> int:
+    """Loads that can wait in the background queue. A large weight memory has room for more."""
+    return LOAD_QUEUE * (2 if config.weight_bytes > 64 * 1024 else 1)
+
+
 def _map_address(config: Config) -> int:
     return config.map_bits
 
@@ -171,6 +179,10 @@ class Load(Record):
     opcode: Opcode = bits(OPCODE_BITS, "An `Opcode`.", default=Opcode.LOAD)
     target: Target = choice(Target.NONE, "A `Target`. All but MAP and RING need whole, aligned DMA words.")
     barrier: bool = flag("Wait for the last COMPUTE to finish. RING always waits.")
+    background: bool = flag(
+        "Join the background queue. This needs one row of whole, aligned DMA words, shorter than twice the "
+        "largest memory."
+    )
     checked: bool = flag("Add the DMA words that are read to the data CRC.")
     region: Region = choice(Region.IMAGE, "The `Region` to read.", Region.OUTPUT)
     address: int = bits(ADDRESS_BITS, "Offset of the first row in the region.")
@@ -185,6 +197,9 @@ class Load(Record):
     def faults(cls, values: Any, config: Config) -> Iterator[tuple[Any, str]]:
         yield from super().faults(values, config)
         yield (values.target == Target.RING) & (values.ring_rows == 0), "a RING has no ring_rows"
+        ragged = ((values.address | values.length) & WORD_BYTES - 1 != 0) | (values.rows != 1)
+        long = (values.target == Target.RING) | (values.length >> fill_bits(config) + 1 != 0)
+        yield values.background & (ragged | long), "a background load is not a short, aligned row"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -194,7 +209,12 @@ class Compute(Record):
     SIZE = 80
 
     opcode: Opcode = bits(OPCODE_BITS, "An `Opcode`.", default=Opcode.COMPUTE)
-    wait: int = bits(LOAD_QUEUE.bit_length(), "Loads that may be unfinished at the start, its RING included.")
+    wait: int = bits(
+        LOAD_QUEUE.bit_length(), "Foreground loads that may be unfinished at the start, its RING included."
+    )
+    backlog: int = bits(
+        lambda c: background_queue(c).bit_length(), "Background loads that may be unfinished at the start."
+    )
     rows: int = bits(COUNT_BITS, "Rows of sums.", least=1)
     groups: int = bits(12, "Groups of output channels.", least=1)
     pixels: int = bits(COUNT_BITS, "Sums in a row of one group, with those of `warmup`.", least=1)

@@ -49,6 +49,34 @@ def test_commands_wait_for_what_they_depend_on_and_no_more():
     assert [(load["length"], load["index"]) for load in loads] == [(1, 0), (2, 1), (3, 3), (4, 4)]
 
 
+def test_each_queue_has_a_count_of_its_own():
+    program = Program(TINY)
+    program.load(Target.MAP, length=1)
+    for words in 1, 2, 3:
+        program.load(Target.WEIGHTS, background=True, address=80, length=8 * words)
+    program.compute(wait=1, backlog=2)
+    stage, dut, loads = start(program)
+    background = stage.receive(dut.background)
+
+    def drive():
+        yield from idle(100)
+        yield from pulse(dut.load_done)
+        yield from idle(10)
+        assert (yield dut.index) == 4
+        for _ in range(3):
+            assert (yield dut.busy)
+            yield from pulse(dut.background_done)
+            yield from idle(10)
+            assert (yield dut.index) == 5
+        assert not (yield dut.busy)
+
+    stage.run(drive())
+    assert len(loads) == 1
+    assert [(run["word"], run["words"], run["index"]) for run in background] == [
+        (10, n, n) for n in (1, 2, 3)
+    ]
+
+
 @pytest.mark.parametrize(
     ("change", "cut"),
     [

@@ -1,11 +1,12 @@
 import random
 import zlib
+from itertools import accumulate
 
 import pytest
 from migen import C
 
 from litenpu.cores.control.regions import Span
-from litenpu.cores.dma.loader import Loader
+from litenpu.cores.dma.loader import SETTLING, Loader
 from litenpu.formats.commands import Region, Target
 from tests.cores.kit import TINY, Stage, idle, pulse
 from tests.cores.output.test_writer import masked_bytes
@@ -20,7 +21,8 @@ class Rig(Stage):
         super().__init__(Loader(TINY, SPANS, C(3, 29), C(program_words, 29)))
         self.reads = self.receive(self.dut.dram_read)
         self.filled = self.receive(self.dut.fills[Target.MAP], handshake=False)
-        self.loads_done = []
+        self.weights = self.receive(self.dut.fills[Target.WEIGHTS], handshake=False)
+        self.loads_done, self.background_done = [], []
         self.background(self.answer)
         self.background(self.count)
 
@@ -38,6 +40,8 @@ class Rig(Stage):
         while True:
             if (yield self.dut.load_done):
                 self.loads_done.append(len(self.filled))
+            if (yield self.dut.background_done):
+                self.background_done.append(len(self.weights))
             yield
 
 
@@ -92,6 +96,51 @@ def test_a_ring_is_filled_only_as_far_as_rows_are_freed():
 
     rig.run(drive())
     assert [word["address"] for word in rig.filled] == [64, 72, 80] * 2
+
+
+def test_background_loads_pass_a_ring_that_waits_and_finish_in_order():
+    rig, sizes = Rig(program_words=20), [1, 16, 17, 2, 32, 75, 1, 1]
+    rig.receive(rig.dut.program)
+    ring = dict(target=Target.RING, length=20, rows=4, pitch=20, destination_pitch=24, ring_rows=2)
+    runs = [
+        dict(target=Target.WEIGHTS, checked=1, region=Region.INPUT, word=at, words=size, destination=16 * at)
+        for at, size in enumerate(sizes)
+    ]
+    data = b"".join(INPUT[8 * run["word"] :][: 8 * run["words"]] for run in runs)
+
+    def drive():
+        yield from pulse(rig.dut.start)
+        yield from rig.send(rig.dut.sink, [ring])
+        yield from rig.send(rig.dut.background, runs)
+        yield from rig.wait_for(rig.background_done, len(runs))
+        assert (rig.loads_done, (yield rig.dut.data_crc)) == ([], zlib.crc32(data))
+        yield rig.dut.splitter.rows_freed.eq(2)
+        yield from rig.wait_for(rig.loads_done, 1)
+
+    rig.run(drive())
+    assert all(
+        0 <= seen - due <= SETTLING for seen, due in zip(rig.background_done, accumulate(sizes), strict=True)
+    )
+    places = [run["destination"] + at for run in runs for at in range(8 * run["words"])]
+    assert masked_bytes(rig.weights, 1) == list(zip(places, data, strict=True))
+
+
+def test_a_foreground_load_waits_behind_few_background_words():
+    rig = Stage(Loader(TINY, SPANS, C(0, 29), C(0, 29)))
+    reads = rig.receive(rig.dut.dram_read)
+
+    def drive():
+        yield rig.dut.defer.eq(1)
+        yield from rig.send(rig.dut.background, [dict(words=100)])
+        yield from idle(20)
+        assert not reads
+        yield rig.dut.defer.eq(0)
+        yield from idle(50)
+        yield from rig.send(rig.dut.sink, [dict(length=40, rows=1)])
+        yield from idle(30)
+
+    rig.run(drive())
+    assert [read["words"] for read in reads] == [16, 16, 16, 16, 5]
 
 
 @pytest.mark.parametrize(
