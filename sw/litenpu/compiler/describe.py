@@ -56,8 +56,8 @@ def _result(plan: Plan, group: Group, member: int) -> image.Place:
         return image.Place(location.region, location.offset, (layer.writes.size,), (1,))
     view = layer.output.tidy()
     if layer.writes in group.locations:
-        _, cut, rows = next(turn for turn in reversed(group.turns) if turn.member == member)
-        view = cut.part.output.slice(Y, rows.start, len(rows))
+        last = next(turn for turn in reversed(group.turns) if turn.member == member)
+        view = last.cut.part.output.slice(Y, last.rows.start, len(last.rows))
     shape, strides = (*view.size, view.pixel_bytes), (view.row_pitch, view.pixel_pitch, 1)
     return image.Place(location.region, location.address(view), shape, strides)
 

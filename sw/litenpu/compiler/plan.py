@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from textwrap import indent
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,15 @@ class Location:
     """Inside a cascade the buffer never exists whole. Its rows go round a ring of this size, or its channels
     take these bytes in turn."""
     is_ring: bool = False
+
+    @property
+    def ring(self) -> range:
+        """The map memory that its rows go round, if they do."""
+        return (
+            range(self.offset, self.offset + self.part_bytes)
+            if self.is_ring and self.part_bytes
+            else range(0)
+        )
 
     def address(self, view: View) -> int:
         return self.offset + (view.offset % self.part_bytes if self.part_bytes else view.offset)
@@ -148,12 +157,18 @@ class Choice:
     why: tuple[str, ...] = ()
 
 
-class Turn(NamedTuple):
+@dataclass(frozen=True)
+class Turn:
     """Some rows of one cut's results. `member` counts the layers of its group."""
 
     member: int
     cut: Cut
     rows: range
+    brings: tuple[tuple[View, View], ...] = ()
+    """Parts of maps in DRAM that are loaded first, each with its place in a ring."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.member, self.cut, self.rows))
 
 
 @dataclass(frozen=True)

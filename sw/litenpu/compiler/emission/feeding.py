@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from litenpu.compiler.layers import Buffer, Layer, View, Y
-from litenpu.compiler.plan import Cut, Feed, Location
+from litenpu.compiler.plan import Cut, Feed, Location, Turn
 from litenpu.formats.commands import COUNT_BITS, Load, Region, Target
 
 
@@ -20,7 +20,7 @@ class Fetch(NamedTuple):
 @dataclass(frozen=True)
 class Inputs:
     spans: Sequence[range]
-    """The map memory that each input takes."""
+    """The map memory that the inputs take."""
     addresses: Sequence[int]
     row_pitch: int
     fetches: Sequence[Fetch] = ()
@@ -44,15 +44,29 @@ def feed(cut: Cut, tile: Layer, free: int, locations: Mapping[Buffer, Location])
         location = locations[view.buffer]
         if location.region is None:
             addresses.append(location.address(view))
-            start = location.offset if location.part_bytes else addresses[-1]
-            spans.append(range(start, start + (location.part_bytes or view.extent)))
+            spans += _spans(view, location)
         else:
             fetches += _fetch_tile(view, location, free, row_pitch, cut.steps.pitch)
             addresses.append(free)
             spans.append(range(free, free + replace(as_fetched(view), row_pitch=row_pitch).extent))
             free = spans[-1].stop
-    wraps = len(tile.inputs) == 1 and locations[tile.reads[0]].is_ring
-    return Inputs(spans, addresses, row_pitch, fetches, spans[0] if wraps else range(0))
+    ring = locations[tile.reads[0]].ring if len(tile.inputs) == 1 else range(0)
+    return Inputs(spans, addresses, row_pitch, fetches, ring)
+
+
+def brought(turn: Turn, locations: Mapping[Buffer, Location]) -> Iterator[Fetch]:
+    """The loads that lead a turn's first command."""
+    for source, place in turn.brings:
+        into = locations[place.buffer].address(place)
+        yield from _fetch_tile(source, locations[source.buffer], into, place.row_pitch, place.pixel_pitch)
+
+
+def _spans(view: View, location: Location) -> list[range]:
+    start, ring = location.address(view), location.ring
+    stop = start + view.extent
+    if ring and stop > ring.stop:
+        return [range(start, ring.stop), ring[: stop - ring.stop]]
+    return [range(start, stop)]
 
 
 def _through_ring(tile: Layer, location: Location, start: int, slots: int) -> Inputs:
