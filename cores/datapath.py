@@ -9,11 +9,14 @@ from litenpu.cores.array.macs import MacArray
 from litenpu.cores.array.operands import OperandFetch
 from litenpu.cores.array.pacer import Pacer
 from litenpu.cores.array.window import WindowReader
+from litenpu.cores.functions.unit import FunctionUnit
 from litenpu.cores.hdl import Value, copy, register
 from litenpu.cores.hdl.primitives import Primitives
 from litenpu.cores.memory.ring import WaterLevel
+from litenpu.cores.memory.slots import SlotMemory
 from litenpu.cores.output.lookup import Lookup
 from litenpu.cores.output.packer import Packer
+from litenpu.cores.output.partial_sums import PartialSums
 from litenpu.cores.output.pool import PoolUnit
 from litenpu.cores.output.requantiser import Requantiser
 from litenpu.formats.commands import Pool, Target, awaits_ring
@@ -38,9 +41,11 @@ class Datapath(LiteXModule):
         self.fetch = OperandFetch(config, command)
         self.array = MacArray(config, self.fetch.weights.data, primitives)
         self.drain = Drain(config, command)
+        self.slots = SlotMemory(config)
+        self.partial = PartialSums(config, command, self.slots, primitives)
         self.requantiser = Requantiser(config, command, primitives)
         self.lookup = Lookup(config, command)
-        self.pool = PoolUnit(config, command, primitives)
+        self.pool = PoolUnit(config, command, self.slots, primitives)
         self.packer = Packer(config, command)
 
         self.source = self.packer.source
@@ -57,7 +62,10 @@ class Datapath(LiteXModule):
         self.comb += [
             self.reader.walker.start.eq(self.start),
             self.level.start.eq(later & loading),
-            [stage.start.eq(later) for stage in (self.fetch, self.drain, self.pool, self.packer)],
+            [
+                stage.start.eq(later)
+                for stage in (self.fetch, self.drain, self.partial, self.pool, self.packer)
+            ],
             self.reader.walker.rows_written.eq(self.level.written),
             self.level.row_read.eq(self.fetch.row_read),
             self.pacer.room.eq(self.room),
@@ -65,7 +73,8 @@ class Datapath(LiteXModule):
             self.pacer.source.connect(self.fetch.sink),
             self.fetch.source.connect(self.array.sink),
             self.array.source.connect(self.drain.sink),
-            self.drain.source.connect(self.requantiser.sink),
+            self.drain.source.connect(self.partial.sink),
+            self.partial.source.connect(self.requantiser.sink),
             self.requantiser.source.connect(self.lookup.sink),
             self.lookup.source.connect(self.pool.sink, omit={"valid"}),
         ]
@@ -76,9 +85,28 @@ class Datapath(LiteXModule):
         self.sync += If(pooling, copy(self.pool.source, self.packer.sink, *names)).Else(
             copy(self.lookup.source, self.packer.sink, *names)
         )
+        stages: list[Value] = [
+            self.reader,
+            self.fetch,
+            self.array,
+            self.partial,
+            self.requantiser,
+            self.lookup,
+            self.pool,
+        ]
+
+        if config.has_functions:
+            entry = self.requantiser.entry
+            self.function = unit = FunctionUnit(config, command, entry, self.slots, self.lookup, primitives)
+            stages.append(unit)
+            in_use = register(self, "in_function", command.function, 1)
+            self.comb += [
+                copy(self.partial.source, unit.sink, *payloads.names(payloads.raw_beat(config))),
+                unit.sink.valid.eq(self.partial.source.valid & in_use),
+            ]
+            self.sync += If(in_use, copy(unit.source, self.packer.sink, *names))
 
         # A ring's last rows may lie below the last window, and must not arrive during the next command.
         filling = loading & (self.level.written != command.height)
-        stages = (self.reader, self.fetch, self.array, self.requantiser, self.lookup, self.pool)
         active = Cat(*(stage.busy for stage in stages), self.packer.sink.valid | self.source.valid, filling)
         self.comb += self.busy.eq(register(self, "active", active, len(active)) != 0)

@@ -37,8 +37,11 @@ DRAM_WORD_BITS = 29
 
 REGION_BITS = max(Region).bit_length()
 
-SUM_FLAGS: Payload = [("group_end", 1), ("tail", 1)]
-"""The sum is the last of its group in this row; it belongs to the last group."""
+LINE_FLAGS: Payload = [("pixel_end", 1), ("group_end", 1)]
+"""The sum is the last of its pixel, which has several with `each`; the last of its group in this row."""
+
+SUM_FLAGS: Payload = [*LINE_FLAGS, ("tail", 1)]
+"""With `tail`, the sum belongs to the last group."""
 
 STEP_FLAGS: Payload = [("shift", NO_PRODUCTS.bit_length()), *SUM_FLAGS]
 """Beside these, `first` clears the accumulators and `last` sends their sums on."""
@@ -107,4 +110,9 @@ def beat(config: Config, bits: int = RESULT_BITS) -> Payload:
 
 
 def raw_beat(config: Config) -> Payload:
-    return [*beat(config, ACCUMULATOR_BITS), ("constant", config.constant_bits)]
+    return [*beat(config, ACCUMULATOR_BITS), ("constant", config.constant_bits), *LINE_FLAGS]
+
+
+def scaled_beat(config: Config) -> Payload:
+    """`tabled` has a bit for each value that is to be looked up."""
+    return [*beat(config), ("tabled", config.lanes)]

@@ -17,6 +17,7 @@ from litenpu.soc import firmware, floorplan, tools
 from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.generate import TOP, copy_cpu, generate
 from litenpu.soc.integration import SoC
+from litenpu.soc.ram_registers import register_outputs
 from litenpu.soc.reset_tree import branch_resets
 from litenpu.soc.routed import blocks, logs
 from litenpu.soc.routed.design import NETLIST, RoutedDesign
@@ -106,6 +107,7 @@ def synthesise(board: Board, folder: Path, ip_address: str = IP_ADDRESS) -> None
     path = folder / f"{TOP}.json"
     netlist = json.loads(path.read_text())
     module = netlist["modules"][TOP]
+    register_outputs(module)
     if side := TARGETS[board.name].dram_side:
         floorplan.pin_blocks(module["cells"], board.config, side)
         tie_off_locally(module)

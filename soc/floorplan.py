@@ -81,7 +81,7 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
     in_lanes = [dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)]
     pin(in_lanes, dsp_sites, near(25, 70))
     by_lane = named("DP16KD", "constants|tables")
-    pin(by_lane + named("DP16KD", "pool"), ram_sites, near(25, 70))
+    pin(by_lane + named("DP16KD", "slots"), ram_sites, near(25, 70))
     pin(named("DP16KD", "map") + named("DP16KD", "segments"), ram_sites, near(66, 78))
     pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
 

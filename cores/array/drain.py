@@ -4,7 +4,7 @@ from litex.gen import LiteXModule
 from migen import If, Mux, Signal
 
 from litenpu.cores import payloads
-from litenpu.cores.hdl import Value, data_signal, endpoint, log2, members, register
+from litenpu.cores.hdl import Value, copy, data_signal, endpoint, log2, members, register
 from litenpu.formats.commands import ACCUMULATOR_BITS
 from litenpu.formats.config import Config
 
@@ -31,7 +31,7 @@ class Drain(LiteXModule):
         self.comb += [source.last.eq(columns <= lanes), source.count.eq(Mux(source.last, columns, lanes))]
         sums = members(sink, "value")
         following = [Mux(sink.valid, value, far) for value, far in zip(sums, held[lanes:], strict=False)]
-        moves = [copy.eq(value) for copy, value in zip(held, following + sums[-lanes:], strict=True)]
+        moves = [place.eq(value) for place, value in zip(held, following + sums[-lanes:], strict=True)]
         self.sync += [
             # Only what the lanes see has to hold still between sums.
             If(sink.valid | source.valid, moves[:lanes]),
@@ -41,6 +41,7 @@ class Drain(LiteXModule):
                 source.valid.eq(1),
                 columns.eq(Mux(sink.tail, command.tail, command.group_width)),
                 source.constant.eq(first_constant),
+                copy(sink, source, *payloads.names(payloads.LINE_FLAGS)),
                 If(
                     sink.group_end & ~command.uniform,
                     first_constant.eq(Mux(sink.tail, command.constant, first_constant + beats)),

@@ -52,7 +52,7 @@ class MacArray(LiteXModule):
         self.latency = summed + 2
         valid = valid_chain(self, "valid", sink.valid, self.latency)
         multiplying = register(self, "multiplying", any_of(valid[:MULTIPLIER_LATENCY]), 1)
-        carry(self, sink, source, self.latency, "group_end", "tail")
+        carry(self, sink, source, self.latency, *payloads.names(payloads.SUM_FLAGS))
         self.comb += [
             source.valid.eq(valid[-1] & delayed(self, "last", sink.last, self.latency)),
             self.busy.eq(any_of(valid)),

@@ -66,8 +66,8 @@ class OperandFetch(LiteXModule):
             self.weights.read.eq(valid[ahead] & (operand == Operand.WEIGHTS)),
             self.weights.address.eq(weight),
         ]
-        operand = register(self, "elements_operand", operand, len(operand))
-        immediate = register(self, "immediate", weight, IMMEDIATE_BITS)
+        operand = delayed(self, "fetched_operand", operand, WeightMemory.LATENCY - 1)
+        immediate = delayed(self, "immediate", weight[:IMMEDIATE_BITS], WeightMemory.LATENCY - 1)
 
         elements = self._elements(config, command)
         own = elements[: config.cols]

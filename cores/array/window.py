@@ -20,7 +20,6 @@ from litenpu.cores.hdl import (
     signal,
     signed_less,
     valid_chain,
-    wire,
 )
 from litenpu.cores.memory.records import RecordMemory
 from litenpu.cores.payloads import ROW_BITS
@@ -38,7 +37,8 @@ def visit_payload(config: Config) -> Payload:
         ("group_column", config.column_bits),
         ("weight", config.weight_bits),
         ("warmup", 1),
-        *payloads.SUM_FLAGS,
+        ("group_end", 1),
+        ("tail", 1),
     ]
 
 
@@ -181,9 +181,9 @@ class WindowReader(LiteXModule):
         # The steps. Flags that matter only on a segment's last step are worked out a step ahead.
         steps = Loop(self, "steps", placed.count)
         ends_sum, ends_row, silent = (data_signal(self, name) for name in ("ends_sum", "ends_row", "silent"))
-        quiet = wire(self, "quiet", placed.warmup | command.hold, 1)
         self.comb += [
             advance.eq(~source.valid | (steps.last & source.ready)),
+            source.pixel_end.eq(ends_sum & steps.last),
             source.row_end.eq(ends_row & steps.last),
         ]
         self.sync += If(
@@ -193,9 +193,9 @@ class WindowReader(LiteXModule):
             copy(placed, source, "column", "fixed", "unsigned", "operand", "weight", "shift", "tail"),
             source.base.eq(Mux((base >= command.ring_end) & ~placed.fixed, base - command.ring_bytes, base)),
             source.outside.eq(placed.row >= command.height),
-            source.first.eq((placed.first | command.each) & ~command.resume),
-            source.last.eq((command.each | (placed.last & (placed.count == 1))) & ~quiet),
-            silent.eq(quiet),
+            source.first.eq(placed.first | command.each),
+            source.last.eq((command.each | (placed.last & (placed.count == 1))) & ~placed.warmup),
+            silent.eq(placed.warmup),
             ends_sum.eq(placed.last),
             ends_row.eq(placed.last & placed.group_end & placed.tail),
         ).Elif(
@@ -203,7 +203,7 @@ class WindowReader(LiteXModule):
             steps.advance(),
             source.column.eq(source.column + command.step),
             If(source.operand == Operand.WEIGHTS, source.weight.eq(source.weight + 1)),
-            source.first.eq(command.each & ~command.resume),
+            source.first.eq(command.each),
             source.last.eq((command.each | (ends_sum & (steps.left == 2))) & ~silent),
         )
         ends_group = register(self, "ends_group", placed.last & placed.group_end, 1, advance)

@@ -4,7 +4,7 @@ from litex.gen import LiteXModule
 from migen import Mux, Signal
 
 from litenpu.cores import payloads
-from litenpu.cores.hdl import chunks, endpoint, log2, register, valid_chain
+from litenpu.cores.hdl import chunks, delayed, endpoint, log2, register, valid_chain
 from litenpu.cores.hdl.primitives import BlockRam
 from litenpu.formats.config import WORD_BYTES, Config
 
@@ -12,11 +12,11 @@ from litenpu.formats.config import WORD_BYTES, Config
 class WeightMemory(LiteXModule):
     """One word holds a weight for every MAC.
 
-    `fill` writes a DMA word. `read` at word `address` gives the bytes `data`, `LATENCY` cycles later and
-    straight from the block RAMs. Neither stalls.
+    `fill` writes a DMA word. `read` at word `address` gives the bytes `data`, `LATENCY` cycles later.
+    Neither stalls.
     """
 
-    LATENCY = 2
+    LATENCY = 4
 
     def __init__(self, config: Config) -> None:
         self.fill = fill = endpoint(payloads.fill(config))
@@ -39,10 +39,12 @@ class WeightMemory(LiteXModule):
                 register(self, f"storing{index}", filling[1] & (word & slices - 1 == index), 1), row, data
             )
 
-        reading = valid_chain(self, "read", self.read, 1)
+        reading = valid_chain(self, "read", self.read, 2)
         address = register(self, "read_row", self.address, len(self.address), reading[0])
-        stored = [ram.fetch(reading[1], address[-log2(depth) :]) for ram in self.rams]
+        address = delayed(self, "read_row", address, 1)
+        stored = [ram.fetch(reading[2], address[-log2(depth) :]) for ram in self.rams]
+        stored = [register(self, f"word{index}", bits, len(bits)) for index, bits in enumerate(stored)]
         self.data = [byte for bits in stored for byte in chunks(bits, 8)]
         if config.macs < WORD_BYTES:
-            upper = register(self, "upper_half", address[0], 1)
+            upper = delayed(self, "upper_half", address[0], 2)
             self.data = [Mux(upper, self.data[config.macs + i], self.data[i]) for i in range(config.macs)]

@@ -9,11 +9,13 @@ from litenpu.cores.hdl import (
     any_of,
     carry,
     chunks,
+    delayed,
     endpoint,
     log2,
     members,
     register,
     sext,
+    signal,
     valid_chain,
 )
 from litenpu.cores.hdl.primitives import BlockRam
@@ -25,16 +27,17 @@ STORED_BITS = payloads.WORD_BITS // 2
 
 
 class Lookup(LiteXModule):
-    """Replaces each value by its table entry if the command says so, in `LATENCY` cycles.
+    """Replaces each value that is `tabled` by its table entry, in `LATENCY` cycles.
 
     `fill` writes every lane's copy of the tables. It never stalls.
     """
 
-    LATENCY = 3
+    WORD_LATENCY = 2
+    LATENCY = WORD_LATENCY + 1
 
     def __init__(self, config: Config, command: Value) -> None:
         self.fill = fill = endpoint(payloads.fill(config))
-        self.sink = sink = endpoint(payloads.beat(config))
+        self.sink = sink = endpoint(payloads.scaled_beat(config))
         self.source = source = endpoint(payloads.beat(config))
         self.busy = Signal()
 
@@ -48,14 +51,23 @@ class Lookup(LiteXModule):
         filling = register(self, "filling", fill.valid, 1)
         row = register(self, "write_row", fill.address[log2(WORD_BYTES) :], log2(depth), fill.valid)
         data = register(self, "write_data", fill.data, STORED_BITS, fill.valid)
+        self._asked, self._word = signal(self, "asked"), signal(self, "asked_word", log2(depth))
+        tabled, self._words = delayed(self, "tabled", sink.tabled, self.WORD_LATENCY), []
         for lane, ram in enumerate(self.rams):
             value, result = members(sink, "value")[lane], members(source, "value")[lane]
             ram.store(filling, row, data)
-            stored = ram.fetch(
-                sink.valid & command.lookup, Cat(value[2 : log2(TABLE_ENTRIES)], command.table)
-            )
-            stored = register(self, f"lane{lane}_entries", stored, STORED_BITS, valid[1])
+            enable, word = sink.valid & sink.tabled[lane], Cat(value[2 : log2(TABLE_ENTRIES)], command.table)
+            if lane == 0:
+                enable, word = enable | self._asked, Mux(self._asked, self._word, word)
+            stored = ram.fetch(enable, word)
+            stored = register(self, f"lane{lane}_entries", stored, STORED_BITS)
+            self._words.append(stored)
             entries = Array(sext(entry, RESULT_BITS) for entry in chunks(stored, 8))
             for cycle in 0, 1:
                 value = register(self, f"lane{lane}_value_d{cycle + 1}", value, RESULT_BITS, valid[cycle])
-            self.sync += If(valid[2], result.eq(Mux(command.lookup, entries[value[:2]], value)))
+            self.sync += If(valid[2], result.eq(Mux(tabled[lane], entries[value[:2]], value)))
+
+    def word(self, enable: Value, address: Value) -> Value:
+        """For the function unit: four entries as one word, `WORD_LATENCY` cycles later."""
+        self.comb += [self._asked.eq(enable), self._word.eq(address)]
+        return self._words[0]

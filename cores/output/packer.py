@@ -12,7 +12,7 @@ from litenpu.formats.config import Config
 class Packer(LiteXModule):
     """From beats on `sink` to pieces on `source`. `start` sets the first address. It never stalls.
 
-    A piece leaves a cycle after the beat that fills it or ends a sum.
+    A piece leaves a cycle after the beat that fills it or ends a sum. A function's lines count as groups.
     """
 
     def __init__(self, config: Config, command: Value) -> None:
@@ -35,7 +35,9 @@ class Packer(LiteXModule):
 
         self.comb += source.data.eq(Cat(byte(index) for index in range(most)))
 
-        pixels, groups = Loop(self, "pixels", command.out_pixels), Loop(self, "groups", command.groups)
+        lines = Mux(command.function, command.pixels, command.groups)
+        pixels = Loop(self, "pixels", command.out_pixels)
+        groups = Loop(self, "groups", register(self, "groups", lines, len(command.pixels)))
         row, group, pixel = (
             data_signal(self, f"{name}_address", ADDRESS_BITS) for name in ("row", "group", "pixel")
         )

@@ -21,7 +21,8 @@ from litenpu.cores.hdl import (
     valid_chain,
     wire,
 )
-from litenpu.cores.hdl.primitives import MULTIPLIER_LATENCY, BlockRam, Primitives
+from litenpu.cores.hdl.primitives import MULTIPLIER_LATENCY, Primitives
+from litenpu.cores.memory.slots import SlotMemory
 from litenpu.formats.commands import POOL_TOTAL_BITS, RESULT_BITS, Pool
 from litenpu.formats.config import POOL_GAP, Config
 
@@ -29,14 +30,14 @@ from litenpu.formats.config import POOL_GAP, Config
 class PoolUnit(LiteXModule):
     """Reduces `pool_width` consecutive sums of `pool_height` consecutive rows to one result.
 
-    Partial results of all three modes share the pool memory, a slot for each beat of a row of results. A
+    Partial results of all three modes share the slot memory, a slot for each beat of a row of results. A
     window's last beat gives a result on `source`, `LATENCY` cycles later. It never stalls, and needs sums
-    `POOL_GAP` cycles apart. `enable`, its clock enable, and those of its RAM are low while it is empty.
+    `POOL_GAP` cycles apart. `enable`, its clock enable, is low while it is empty.
     """
 
     LATENCY = POOL_GAP + MULTIPLIER_LATENCY + 2
 
-    def __init__(self, config: Config, command: Value, primitives: Primitives) -> None:
+    def __init__(self, config: Config, command: Value, slots: SlotMemory, primitives: Primitives) -> None:
         self.start = Signal()
         self.sink = sink = endpoint(payloads.beat(config))
         self.source = source = endpoint(payloads.beat(config))
@@ -63,14 +64,13 @@ class PoolUnit(LiteXModule):
         shift = register(self, "shift", Mux(average, command.pool_shift - 1, 0), len(command.pool_shift))
 
         bits = POOL_TOTAL_BITS
-        self.ram = BlockRam(bits * config.lanes, config.pool_slots, "pool")
-        stored = chunks(self.ram.fetch(sink.valid, slot), bits)
+        stored = chunks(slots.fetch(sink.valid, slot), bits)[: config.lanes]
         opens = delayed(self, "opens", opens, 2)
         updates = []
         for index, old in enumerate(stored):
             lane, value = f"lane{index}", members(sink, "value")[index]
             value = register(self, f"{lane}_value_d1", value, RESULT_BITS, sink.valid)
-            value, old = stage(f"{lane}_value_d2", value, RESULT_BITS), stage(f"{lane}_old", old, bits)
+            value = stage(f"{lane}_value_d2", value, RESULT_BITS)
             better = signed_less(old[:RESULT_BITS], value) ^ minimum
             replace = stage(f"{lane}_replace", opens | (~average & better), 1)
             kept = stage(f"{lane}_kept", old + Mux(average, sext(value, bits), 0), bits)
@@ -85,7 +85,7 @@ class PoolUnit(LiteXModule):
             self.comb += members(source, "value")[index].eq(
                 stage(f"{lane}_rounded", halves + 1, len(halves))[1:]
             )
-        self.ram.store(valid[POOL_GAP - 1], delayed(self, "slot", slot, POOL_GAP - 1), Cat(updates))
+        slots.store(valid[POOL_GAP - 1], delayed(self, "slot", slot, POOL_GAP - 1), Cat(updates))
 
     def _walk(self, config: Config, command: Value) -> tuple[Value, Value, Value]:
         """The slot of the beat at `sink`, and whether it opens and closes its window."""

@@ -42,14 +42,15 @@ KEPT_BITS = RESULT_BITS + 10
 class Requantiser(LiteXModule):
     """Scales one beat a cycle, as `Rounding` defines it, `LATENCY` cycles from `sink` to `source`.
 
-    `fill` writes the constant memory. It never stalls, and holds still while it is empty.
+    `fill` writes the constant memory, and `entry` has each lane's constant two cycles after a beat. It never
+    stalls, and holds still while it is empty.
     """
 
     LATENCY = 3 + MULTIPLIER_LATENCY + 7
 
     def __init__(self, config: Config, command: Value, primitives: Primitives) -> None:
         self.sink = sink = endpoint(payloads.raw_beat(config))
-        self.source = source = endpoint(payloads.beat(config))
+        self.source = source = endpoint(payloads.scaled_beat(config))
         self.busy = Signal()
 
         self.constants = RecordMemory(config, CONSTANT, config.lanes, config.constant_entries)
@@ -62,10 +63,15 @@ class Requantiser(LiteXModule):
         wide = register(self, "wide", command.rounding == Rounding.WIDE, 1)
 
         stored = self.constants.fetch(sink.valid, sink.constant)
-        for value, bits, result in zip(members(sink, "value"), stored, members(source, "value"), strict=True):
+        self.entry = []
+        for index, (value, bits) in enumerate(zip(members(sink, "value"), stored, strict=True)):
             lane = Lane(command, primitives, self.enable, wide, sink.valid, value, bits)
             self.submodules += lane
-            self.comb += result.eq(lane.result)
+            self.comb += [
+                members(source, "value")[index].eq(lane.result),
+                source.tabled[index].eq(lane.tabled),
+            ]
+            self.entry.append(lane.stored)
 
 
 class Lane(LiteXModule):
@@ -88,9 +94,12 @@ class Lane(LiteXModule):
         )
 
         constant = fields(CONSTANT)
-        self.comb += decode(CONSTANT, constant, self._stage("stored", stored, len(stored)))
+        self.stored = self._stage("stored", stored, len(stored))
+        self.comb += decode(CONSTANT, constant, self.stored)
         value = register(self, "sum", value, len(value), primitives.inner_enable(valid))
-        value = delayed(self, "sum", value, 1, self._enable)
+        key = delayed(self, "key", value[:8], Requantiser.LATENCY - 4, self._enable)
+        two_sided = register(self, "two_sided", command.two_sided, 1)
+        value = self._stage("scaled_part", Mux(two_sided, sext(value[8:], len(value)), value), len(value))
 
         bias = Cat(constant.bias, constant.multiplier[DIGIT:])[:ACCUMULATOR_BITS]
         total = self._stage("total", value + bias, ACCUMULATOR_BITS)
@@ -99,7 +108,11 @@ class Lane(LiteXModule):
         multiplier = self._stage("multiplier", constant.multiplier, len(constant.multiplier))
         product = self._product(total, multiplier, twice, wide)
         shift = delayed(self, "shift", shift, MULTIPLIER_LATENCY + 2, self._enable)
-        self.result = self._result(command, product, shift)
+        keyed = self._stage("keyed", two_sided & ~signed_less(key, command.pad_high), 1)
+        key = self._stage("late_key", key, len(key))
+        self.result = self._result(command, product, shift, keyed, key)
+        tabled = self._stage("tabled", Mux(two_sided, keyed, command.lookup), 1)
+        self.tabled = delayed(self, "tabled", tabled, 1, self._enable)
 
     def _stage(self, name: str, value: Value, bits: int) -> Value:
         return register(self, name, value, bits, self._enable)
@@ -133,8 +146,8 @@ class Lane(LiteXModule):
             self._stage("product_high", outer + sext(cross, bits), bits),
         )
 
-    def _result(self, command: Value, product: Value, shift: Value) -> Value:
-        """Five cycles. `shift` is one short, and the last bit goes in rounding."""
+    def _result(self, command: Value, product: Value, shift: Value, keyed: Value, key: Value) -> Value:
+        """Five cycles, of which `key` takes two. `shift` is one short, and the last bit goes in rounding."""
         starts = range(0, 1 << len(shift), 8)
         extended = wire(self, "extended", sext(product, starts[-1] + KEPT_BITS), starts[-1] + KEPT_BITS)
         kept = self._stage(
@@ -155,7 +168,9 @@ class Lane(LiteXModule):
         huge = delayed(self, "huge", huge, 1, self._enable)
         negative = delayed(self, "negative", negative, 2, self._enable)
 
-        below = self._stage("below", Mux(huge, negative, signed_less(value, command.low)), 1)
-        above = self._stage("above", Mux(huge, ~negative, signed_less(command.high, value)), 1)
-        value = self._stage("unclamped", value, RESULT_BITS)
+        below = self._stage("below", Mux(huge | keyed, negative & ~keyed, signed_less(value, command.low)), 1)
+        above = self._stage(
+            "above", Mux(huge | keyed, ~negative & ~keyed, signed_less(command.high, value)), 1
+        )
+        value = self._stage("unclamped", Mux(keyed, key, value), RESULT_BITS)
         return self._stage("result", Mux(above, command.high, Mux(below, command.low, value)), RESULT_BITS)

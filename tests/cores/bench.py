@@ -86,9 +86,8 @@ def verilate(folder, port_bits, sources, optimise="-O1"):
 def folder_for(config, port_bits, *more_sources):
     """The folder of a build, which is kept for as long as the sources stay the same."""
     sources = [*sorted(Path(cores.__file__).parent.rglob("*.py")), Path(__file__), HARNESS, *more_sources]
-    sources += [
-        Path(formats.__file__).with_name(f"{name}.py") for name in ("commands", "config", "layout", "record")
-    ]
+    names = "commands", "config", "functions", "layout", "record"
+    sources += [Path(formats.__file__).with_name(f"{name}.py") for name in names]
     key = hashlib.sha256(b"".join(path.read_bytes() for path in sources) + f"{config}{port_bits}".encode())
     folder = BUILDS / key.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)

@@ -46,9 +46,9 @@ _RAM_BUSES = ", ".join(
 _BLOCK_RAM = f"""
 module DP16KD(input {_RAM_INPUTS}, output {_pins("DOA", 18)}, {_pins("DOB", 18)});
 {_parameters(_RAM_PARAMETERS)}
-    initial if (REGMODE_A != "NOREG" || REGMODE_B != "NOREG" || CLKAMUX != "CLKA" || CLKBMUX != "CLKB") $stop;
-    ram #(DATA_WIDTH_A, DATA_WIDTH_B, WRITEMODE_A, WRITEMODE_B) model(
-        CLKA, CEA, WEA, RSTA, CLKB, CEB, WEB, RSTB, {_RAM_BUSES});
+    initial if (CLKAMUX != "CLKA" || CLKBMUX != "CLKB") $stop;
+    ram #(DATA_WIDTH_A, DATA_WIDTH_B, WRITEMODE_A, WRITEMODE_B, REGMODE_A, REGMODE_B) model(
+        CLKA, CEA, OCEA, WEA, RSTA, CLKB, CEB, OCEB, WEB, RSTB, {_RAM_BUSES});
 endmodule
 """
 

@@ -22,6 +22,7 @@ from litenpu.formats.commands import (
     pack_constant,
 )
 from litenpu.formats.config import Config
+from litenpu.formats.functions import REGISTERS, Instruction, Reduce, Source, pack_instruction
 
 SMALL = Config(
     rows=8,
@@ -33,6 +34,9 @@ SMALL = Config(
     segment_entries=64,
     pool_slots=64,
 )
+
+FOUR_LANES = replace(SMALL, rows=4, cols=4, lanes=4)
+"""The smallest core that has the function unit."""
 
 WIDE = BOARDS["ulx3s"].with_array(32, 32).config
 
@@ -199,5 +203,61 @@ def random_program(config, seed):
             to_dram=to_dram, region=Region.OUTPUT, address=pick(0, 15) + config.map_bytes // 2 * (not to_dram)
         ),
         **dict(out_row_step=out_pixels * pixel_step, out_group_step=size, out_pixel_step=pixel_step),
+        two_sided=maybe(4),
+    )
+    whole = program.commands[-1]
+    beats = out_rows * groups * out_pixels * -(-group_width // config.lanes)
+    if not pool and not streamed and beats <= config.pool_slots and maybe():
+        program.commands[-1:] = [
+            replace(whole, hold=True, top=top + 1),
+            *[replace(whole, hold=True, resume=True, pad_high=7)] * pick(0, 1),
+            replace(whole, resume=True),
+        ]
+    return program
+
+
+def random_function(config, seed):
+    """One COMPUTE for the function unit: instructions that set every register, and then random ones."""
+    rng = np.random.default_rng(seed)
+
+    def pick(low, high):
+        return int(rng.integers(low, high + 1))
+
+    def number():
+        return pick(-(2**31), 2**31 - 1) >> pick(0, 1) * pick(0, 31)
+
+    def instruction(sources, **fields):
+        names = ("key", "left", "right", "factor", "addend")
+        fields |= {name: Source(rng.choice(sources)) for name in names}
+        fields |= {name: pick(0, 3) == 0 for name in ("curve", "narrow")}
+        fields |= dict(measure=pick(0, 7) == 0, twice=pick(0, 1), lift=pick(0, 3), origin=pick(0, 511))
+        fields |= dict(shift=pick(1, 40), shift_by=Source(rng.choice(sources) * (pick(0, 3) == 0)))
+        fields |= dict(reduce=Reduce(pick(0, 3) * pick(0, 1)))
+        return Instruction(**fields)
+
+    wide, size, lines, rows = pick(0, 1), 1 << pick(0, 2), pick(1, 5), pick(1, 2)
+    instructions = [instruction(range(Source.R0), into=register) for register in REGISTERS]
+    instructions += [instruction(list(Source), into=Source(pick(0, 10))) for _ in range(pick(0, 3))]
+    instructions.append(instruction(list(Source), digits=pick(1, 4)))
+    counts = rng.integers(1, 5, (len(instructions), 2))
+
+    program = Program(config)
+    program.fill(Target.MAP, rng.bytes(1024))
+    program.fill(Target.TABLES, rng.bytes(TABLE_BYTES * config.tables))
+    entries = (pack_instruction(each, number(), number(), config) for each in instructions)
+    program.fill(Target.CONSTANTS, b"".join(entries), config.lanes * CONSTANT.size)
+    segments = (
+        Segment(column=pick(0, 50), count=int(count), weight=1, operand=Operand.IMMEDIATE)
+        for count in counts.flat
+    )
+    program.fill(Target.SEGMENTS, b"".join(segment.pack(config) for segment in segments))
+    results = 1 if instructions[-1].reduce else int(counts[-1].sum())
+    program.compute(
+        **dict(function=True, each=True, depthwise=True, group_width=size, tail=size, constant=1),
+        **dict(rows=rows, groups=len(instructions), pixels=lines, segments=2, segment_step=2),
+        **dict(step=size, pixel_step=pick(1, 40), width=400, height=rows, row_stride=1, row_step=400),
+        **dict(table=pick(0, config.tables - 1), low=-pick(0, 32768), high=pick(0, 32767), wide_output=wide),
+        **dict(to_dram=True, region=Region.OUTPUT, address=pick(0, 7), out_pixels=results),
+        **dict(out_pixel_step=8, out_group_step=70, out_row_step=400),
     )
     return program

@@ -10,7 +10,16 @@ import pytest
 from litenpu.emulator.core import Core, CoreFault
 from litenpu.formats.commands import COUNTERS, Compute, Fault, Load, Operand, Region, Segment, Target
 from tests.cores.bench import Bench, build
-from tests.cores.programs import ONE_SUM, SMALL, WIDE, Program, copy_program, random_program
+from tests.cores.programs import (
+    FOUR_LANES,
+    ONE_SUM,
+    SMALL,
+    WIDE,
+    Program,
+    copy_program,
+    random_function,
+    random_program,
+)
 
 DATA = np.random.default_rng(0).bytes(2048)
 
@@ -51,6 +60,16 @@ def test_random_commands_equal_the_emulator(config, port_bits, timing):
             zlib.crc32(program.packed()),
             emulator.data_crc,
         )
+
+
+def test_random_functions_equal_the_emulator():
+    core = Bench(build(FOUR_LANES, 16), stalls=30)
+    for seed in range(200):
+        job = random_function(FOUR_LANES, seed).finish(output=1024)
+        expected = copy.deepcopy(job)
+        Core(FOUR_LANES).run(*expected)
+        assert core.run(*job).fault == Fault.NONE, seed
+        assert job == expected, seed
 
 
 @pytest.mark.parametrize(("port_bits", "word_cycles"), [(16, 1), (128, 2)])
@@ -107,9 +126,12 @@ def test_a_fault_names_its_command_and_a_soft_reset_recovers(command, fault):
     assert_works(core)
 
 
+HELD_SUM = replace(ONE_SUM, hold=True)
+
+
 def edge_cases():
     """Each field of a good LOAD and COMPUTE at the values around which a rule could change its mind."""
-    for good in Load(target=Target.MAP), Load(target=Target.RING, ring_rows=1), ONE_SUM:
+    for good in Load(target=Target.MAP), Load(target=Target.RING, ring_rows=1), ONE_SUM, HELD_SUM:
         for field in good.layout(SMALL).fields:
             values = field.range if field.bits <= 5 else (0, 1)
             if not (field.name == "opcode" and isinstance(good, Load)):

@@ -21,10 +21,13 @@ module ram_port #(WIDTH = 18) (input [13:0] address, input write, output [5:0] o
     assign written = write ? (WIDTH < 18 ? ALL : ALL & bytes) << offset : 0;
 endmodule
 
-// DP16KD without output registers. What the chip leaves undefined, such as a bit that is read while the other
-// port writes it, comes out inverted.
-module ram #(WIDTH_A = 18, WIDTH_B = 18, WRITEMODE_A = "NORMAL", WRITEMODE_B = "NORMAL", CONTENTS = "") (
-    input clk_a, ce_a, we_a, rst_a, clk_b, ce_b, we_b, rst_b,
+// DP16KD. What the chip leaves undefined, such as a bit that is read while the other port writes it, comes out
+// inverted.
+module ram #(
+    WIDTH_A = 18, WIDTH_B = 18, WRITEMODE_A = "NORMAL", WRITEMODE_B = "NORMAL",
+    REGMODE_A = "NOREG", REGMODE_B = "NOREG", CONTENTS = ""
+) (
+    input clk_a, ce_a, oce_a, we_a, rst_a, clk_b, ce_b, oce_b, we_b, rst_b,
     input [13:0] address_a, address_b,
     input [17:0] in_a, in_b,
     output [17:0] out_a, out_b
@@ -52,7 +55,13 @@ module ram #(WIDTH_A = 18, WIDTH_B = 18, WRITEMODE_A = "NORMAL", WRITEMODE_B = "
         if (we_b) words[word_b] <= words[word_b] & ~written_b | 36'(in_b) << offset_b & written_b;
         if (written_a != 0 && written_b != 0 && word_a == word_b) $fatal(1, "Both ports write one word");
     end
-    assign {out_b, out_a} = WIDTH_B == 36 ? read_b : {read_b[17:0], read_a[17:0]};
+
+    reg [35:0] later_a, later_b;
+    always @(posedge clk_a) if (oce_a) later_a <= rst_a ? 0 : read_a;
+    always @(posedge clk_b) if (oce_b) later_b <= rst_b ? 0 : read_b;
+    wire [35:0] data_a = REGMODE_A == "OUTREG" ? later_a : read_a;
+    wire [35:0] data_b = REGMODE_B == "OUTREG" ? later_b : read_b;
+    assign {out_b, out_a} = WIDTH_B == 36 ? data_b : {data_b[17:0], data_a[17:0]};
 endmodule
 
 // A PLL's LOCK. Its clocks come from the harness.

@@ -158,7 +158,6 @@ class Fabric:
     def _ram(self, cell):
         ram = ram_behaviour(Made(self.design, cell))
         for port in "AB":
-            assert ram[f"REGMODE_{port}"] == "NOREG", cell
             assert {wire(ram[f"CS{port}{bit}"]) for bit in range(3)} == {"1'b1"}, cell
             assert ram["RESETMODE"] == "SYNC" or wire(ram[f"RST{port}"]) == "1'b0", cell
         entries, file = ram["contents"], f"ram{len(self.memories)}.hex"
@@ -167,11 +166,11 @@ class Fabric:
         )
         self.memories[file] = "".join(f"{word:09x}\n" for word in words)
         modes = [ram[f"DATA_WIDTH_{port}"] for port in "AB"] + [
-            json.dumps(ram[f"WRITEMODE_{p}"]) for p in "AB"
+            json.dumps(ram[f"{mode}_{p}"]) for mode in ("WRITEMODE", "REGMODE") for p in "AB"
         ]
         self.instance(
             f'ram #({", ".join(modes)}, "{file}")',
-            *(wire(ram[f"{pin}{port}"]) for port in "AB" for pin in ("CLK", "CE", "WE", "RST")),
+            *(wire(ram[f"{pin}{port}"]) for port in "AB" for pin in ("CLK", "CE", "OCE", "WE", "RST")),
             *(vector(wire(ram[f"AD{port}{bit}"]) for bit in range(14)) for port in "AB"),
             *(vector(wire(ram[f"DI{port}{bit}"]) for bit in range(18)) for port in "AB"),
             *(self.outputs(cell, [f"DO{port}{bit}" for bit in range(18)]) for port in "AB"),

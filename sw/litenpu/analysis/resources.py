@@ -3,8 +3,9 @@
 from dataclasses import astuple, dataclass
 
 from litenpu.formats.boards import BOARDS, Board
-from litenpu.formats.commands import CONSTANT, POOL_TOTAL_BITS, TABLE_BYTES, Segment
+from litenpu.formats.commands import ACCUMULATOR_BITS, CONSTANT, TABLE_BYTES, Segment
 from litenpu.formats.config import WORD_BYTES, Config
+from litenpu.formats.functions import REGISTER_BITS
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _block_rams(config: Config) -> int:
         (config.lanes, CONSTANT.bits, config.constant_entries),
         (1, Segment.layout(config).bits, config.segment_entries),
         (config.lanes, 32, config.tables * TABLE_BYTES // WORD_BYTES),
-        (1, POOL_TOTAL_BITS * config.lanes, config.pool_slots),
+        (-(-ACCUMULATOR_BITS * config.lanes // REGISTER_BITS), REGISTER_BITS, config.pool_slots),
     )
     return sum(
         copies * min(-(-bits // width) * -(-depth // words) for width, words in _RAM_SHAPES)

@@ -3,6 +3,7 @@ import pytest
 
 from litenpu.cores.datapath import Datapath
 from litenpu.cores.hdl.primitives import PORTABLE
+from litenpu.cores.memory.slots import SlotMemory
 from litenpu.cores.output.pool import PoolUnit
 from litenpu.formats.commands import Pool, Segment, Target
 from litenpu.formats.config import POOL_GAP
@@ -24,7 +25,9 @@ def test_windows_are_reduced_as_numpy_does(mode, reduce, limit, height, width):
     values = np.random.default_rng(width).integers(-limit, limit, (2, height, 2, 2, width, 2, TINY.lanes))
     geometry = dict(pool_height=height, pool_width=width, groups=2, out_pixels=2)
     scale = dict(reciprocal=2**16 // (height * width) + 1, pool_shift=16)
-    dut = PoolUnit(TINY, command(pool=mode, **geometry, **scale), PORTABLE)
+    slots = SlotMemory(TINY)
+    dut = PoolUnit(TINY, command(pool=mode, **geometry, **scale), slots, PORTABLE)
+    dut.slots = slots
     stage = Stage(dut, stalls=0.15)
     results = stage.receive(dut.source, handshake=False)
     beats = [
@@ -48,7 +51,7 @@ def test_idle_units_keep_their_enables_low(mode):
     dut = Datapath(TINY, command(pool=mode, pixels=2, out_pixels=2, **dict.fromkeys(ones, 1)), PORTABLE)
     stage = Stage(dut)
     units = {
-        "pool": [dut.pool.enable, dut.pool.ram.read.re, dut.pool.ram.write.we],
+        "pool": [dut.pool.enable, dut.slots.rams[0].read.re, dut.slots.rams[0].write.we],
         "tables": [ram.read.re for ram in dut.lookup.rams],
         "weights": [ram.read.re for ram in dut.fetch.weights.rams],
         "map": [ram.read.re for ram in dut.fetch.map.rams],

@@ -65,19 +65,38 @@ def test_lanes_round_and_saturate_as_tflite_does(rounding, rule, total_bits, mul
     assert [values_of(result, 1)[0] for result in results] == expected
 
 
+def test_a_two_sided_sum_gives_its_key_from_the_threshold_up():
+    config, keys = replace(TINY, lanes=1), range(-128, 128, 5)
+    dut = Requantiser(config, command(two_sided=1, pad_high=-3 % 256, low=-99, high=50), PORTABLE)
+    stage = Stage(dut)
+    results = stage.receive(dut.source, handshake=False)
+
+    def drive():
+        yield from stage.fill(dut.fill, pack_constant(1, 1, 2, Rounding.ONCE))
+        yield from stage.send(
+            dut.sink, [dict(value0=7 * key << 8 | key % 256) for key in keys], handshake=False
+        )
+        yield from idle(dut.LATENCY + 2)
+
+    stage.run(drive())
+    expected = [(key, 1) if key >= -3 else (max(-99, once(7 * key + 1, 1, 2)), 0) for key in keys]
+    assert [(values_of(result, 1)[0], result["tabled"]) for result in results] == expected
+
+
 @pytest.mark.parametrize("lookup", [0, 1])
 def test_tables_replace_values_only_when_asked(lookup):
     table = random.Random(0).randbytes(256)
-    dut = Lookup(TINY, command(lookup=lookup, table=1))
+    dut = Lookup(TINY, command(table=1))
     stage = Stage(dut)
     results = stage.receive(dut.source, handshake=False)
     values = [[value, -1 - value] for value in range(0, 128, 3)]
+    beats = [numbered("value", pair) | dict(tabled=3 * lookup) for pair in values]
 
     def drive():
         yield from stage.fill(
             dut.fill, b"".join(table[at : at + 4] + bytes(4) for at in range(0, 256, 4)), 512
         )
-        yield from stage.send(dut.sink, [numbered("value", pair) for pair in values], handshake=False)
+        yield from stage.send(dut.sink, beats, handshake=False)
         yield from idle(dut.LATENCY + 2)
 
     stage.run(drive())
