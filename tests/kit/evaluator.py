@@ -1,10 +1,13 @@
 """Runs a `Network` in plain numpy, straight from the definitions of its layers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from litenpu.compiler.layers import CpuKernel
 from litenpu.emulator.kernels import run_kernel
 from litenpu.formats.commands import Pool, Rounding
+from litenpu.formats.functions import Source
 
 
 class Evaluation:
@@ -36,10 +39,16 @@ class Evaluation:
         return np.ndarray(shape, f"<i{view.itemsize}", self._bytes(view.buffer), view.offset, pitches)
 
     def _compute(self, layer):
+        if layer.function:
+            return self._function(layer)
         if layer.kind == "elementwise":
             values = [self._array(view).astype(np.int64) for view in layer.inputs]
             total = sum(value * factor for value, factor in zip(values, layer.coefficients, strict=True))
-            return scaled(total + (values[0] * values[1] if layer.product else 0), layer.scale)
+            total, scale = total + (values[0] * values[1] if layer.product else 0), layer.scale
+            if scale.threshold is None:
+                return scaled(total, scale)
+            below = scaled(total, replace(scale, table=None))
+            return np.where(values[0] < scale.threshold, below, scale.table[values[0]])
         taps = self._taps(layer)
         if layer.weights is not None:
             groups = len(set(layer.origins))
@@ -48,6 +57,30 @@ class Evaluation:
         if not layer.pick:
             return scaled(stack.sum(0), layer.scale)
         return (np.max if layer.pick is Pool.MAX else np.min)(scaled(stack, layer.scale), axis=0)
+
+    def _function(self, layer):
+        """Nothing may wrap here but a difference, and no key may leave the table."""
+        held = {Source.ZERO: 0, Source.TWO: 2}
+        for op, held[Source.FIRST], held[Source.SECOND], source in layer.function.operations:
+            held[Source.VALUE] = 0 if source is None else self._array(layer.inputs[source]).astype(np.int64)
+            factor, addend = held[op.factor], held[op.addend]
+            if op.left is Source.ENTRY:
+                key = held[Source.VALUE] + held[op.key]
+                index = op.origin + (key >> 7 if op.curve else key)
+                assert index.min() >= 0
+                held[op.left] = word = layer.function.table[index]
+                if op.curve:
+                    held[op.left], factor, addend = word >> 16, key & 127, word.astype(np.int16)
+            product = np.asarray(held[op.left] - held[op.right]).astype(np.int32).astype(np.int64) * factor
+            shift = (op.shift + held[op.shift_by]) % 128
+            nudge = op.twice * (shift > 31) * np.where(product < 0, -(1 << 30), 1 << 30)
+            value = ((product + nudge >> shift - 1) + 1 >> 1 << op.lift) + addend
+            assert np.all(shift > 0) and np.abs(value).max() < 1 << 33
+            if op.reduce:
+                value = (np.sum, np.min, np.argmin)[op.reduce - 1](value, axis=-1, keepdims=True)
+            value = value.clip(*((layer.scale.low, layer.scale.high) if op.narrow else (-(2**31), 2**31 - 1)))
+            held[op.into or None] = value = np.frexp(value)[1] if op.measure else value
+        return value
 
     def _taps(self, layer):
         """For each place in the kernel, the input that every output sees there."""

@@ -31,7 +31,7 @@ def command(model: ModelOptions, board: Board, as_json: bool) -> None:
     is_float = needs_calibration(source.graph)
     with about(model.path):
         graph = sketch(source.graph, model.bits) if is_float else source.graph
-        verdicts = check(graph)
+        verdicts = check(graph, board.config)
     refused = [verdict for verdict in verdicts if verdict.place is None]
 
     if as_json:

@@ -35,7 +35,7 @@ def compile_forms(
     Without `fuse`, every intermediate result is left in DRAM. `spare_rows` sets how many rows a ring that
     DRAM fills has beyond the kernel's height, which the compiler otherwise chooses.
     """
-    network = lower(graph, fuse=fuse)
+    network = lower(graph, board.config, fuse=fuse)
     return compile_network(network, settle_shapes(graph), board, fuse=fuse, spare_rows=spare_rows)
 
 

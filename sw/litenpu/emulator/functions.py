@@ -1,5 +1,6 @@
 """The function unit. Axes are (row, line, element)."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,14 +10,23 @@ from numpy.typing import NDArray
 from litenpu.emulator.array import Walk
 from litenpu.emulator.output_stage import wrap
 from litenpu.formats import functions
-from litenpu.formats.commands import ACCUMULATOR_BITS, CONSTANT, NUDGE_BIT, RESULT_BITS, Compute, Target
+from litenpu.formats.commands import (
+    ACCUMULATOR_BITS,
+    CONSTANT,
+    NUDGE_BIT,
+    RESULT_BITS,
+    TABLE_ENTRIES,
+    Compute,
+    Target,
+)
+from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.fixed_point import Integers, bit_length, integers
 from litenpu.formats.functions import FRACTION_BITS, REGISTER_BITS, Instruction, Reduce, Source
 
 
 def run(walk: Walk, sums: Integers, memories: Mapping[Target, bytearray]) -> tuple[Integers, Integers]:
     """The addresses and the values of what a COMPUTE with `function` writes."""
-    command, config = walk.command, walk.config
+    command = walk.command
     columns = wrap(sums, 8).reshape(command.rows, command.groups, command.pixels, -1, command.group_width)
     columns[..., :-1] &= 0xFF
     values = (columns << 8 * np.arange(command.group_width)).sum(axis=-1)
@@ -25,12 +35,7 @@ def run(walk: Walk, sums: Integers, memories: Mapping[Target, bytearray]) -> tup
     operands: dict[Source, Any] = {**dict.fromkeys(Source, 0), Source.TWO: 2}
     written = np.zeros((command.rows, command.pixels, 0, 1), np.int64)
     for group, length in enumerate(lengths):
-        at = (command.constant + group) % config.constant_entries * config.lanes * CONSTANT.size
-        entry = bytes(memories[Target.CONSTANTS][at : at + 2 * Instruction.SIZE])
-        instruction = Instruction.unpack(config, entry)
-        operands[Source.FIRST], operands[Source.SECOND] = functions.NUMBERS.unpack_from(
-            entry, Instruction.SIZE
-        )
+        instruction, operands[Source.FIRST], operands[Source.SECOND] = _instruction(walk, group, memories)
         operands[Source.VALUE] = values[:, group, :, :length]
         results = _finish(instruction, command, _evaluate(instruction, command, operands, words))
         if instruction.into in functions.REGISTERS:
@@ -40,6 +45,38 @@ def run(walk: Walk, sums: Integers, memories: Mapping[Target, bytearray]) -> tup
     y, x, index, digit = np.indices(written.shape, sparse=True)
     lines = command.address + y * command.out_row_step + x * command.out_group_step
     return integers(lines + index * command.out_pixel_step + (digit << command.wide_output)), written
+
+
+def table_bytes(walk: Walk, memories: Mapping[Target, bytearray]) -> Integers:
+    """The bytes of the table memory that a function can read, if its keys are as the compiler's are.
+
+    Those of a curve take any value, and the others are a distance below 0 that fits a byte.
+    """
+    reach = [np.zeros(0, np.int64)]
+    for group in range(walk.command.groups):
+        instruction, *_ = _instruction(walk, group, memories)
+        if instruction.left == Source.ENTRY:
+            keys = (
+                np.arange(-TABLE_ENTRIES, TABLE_ENTRIES) if instruction.curve else -np.arange(TABLE_ENTRIES)
+            )
+            reach.append(
+                (walk.command.table * functions.TABLE_WORDS + instruction.origin + keys) * WORD_BYTES
+            )
+    return np.concatenate(reach) % len(memories[Target.TABLES])
+
+
+def _instruction(
+    walk: Walk, group: int, memories: Mapping[Target, bytearray]
+) -> tuple[Instruction, int, int]:
+    config = walk.config
+    at = (walk.command.constant + group) % config.constant_entries * config.lanes * CONSTANT.size
+    return _decode(bytes(memories[Target.CONSTANTS][at : at + 2 * Instruction.SIZE]), config)
+
+
+@functools.lru_cache(maxsize=256)
+def _decode(entry: bytes, config: Config) -> tuple[Instruction, int, int]:
+    first, second = functions.NUMBERS.unpack_from(entry, Instruction.SIZE)
+    return Instruction.unpack(config, entry), first, second
 
 
 def _evaluate(

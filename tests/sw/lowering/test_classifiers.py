@@ -1,4 +1,4 @@
-"""SOFTMAX, LOG_SOFTMAX and ARG_MAX: the emulator's kernels, and the firmware's built for the host."""
+"""SOFTMAX, LOG_SOFTMAX and ARG_MAX: as functions, and as kernels of the emulator and the firmware."""
 
 import ctypes
 import subprocess
@@ -9,12 +9,16 @@ import pytest
 
 from litenpu.compiler.lowering import lower
 from litenpu.emulator.kernels import run_kernel
+from litenpu.formats.boards import BOARDS
 from litenpu.formats.c_header import formats_header
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import KERNEL
 from tests.kit.compare import assert_exact
+from tests.kit.evaluator import Evaluation
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
+
+NO_UNIT = BOARDS["ulx3s-25f"]
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +45,13 @@ def firmware(tmp_path_factory):
 
 
 def results(firmware, graph, values):
-    """The output of a graph of one kernel, on which the emulator and the firmware have to agree."""
-    (layer,), (output,) = lower(graph).layers, graph.outputs
+    """The output of a graph of one operator, on which all three have to agree."""
+    (layer,), (output,) = lower(graph, NO_UNIT.config).layers, graph.outputs
     emulated = run_kernel(layer.kind, layer.parameters, values.tobytes())
     assert firmware(layer.kind, layer.parameters, values.tobytes(), output.nbytes) == emulated
+    network = lower(graph)
+    assert all(layer.function for layer in network.layers)
+    assert Evaluation(network, [values]).outputs[0].tobytes() == emulated
     return np.frombuffer(emulated, output.dtype).reshape(output.shape)
 
 
@@ -112,7 +119,7 @@ def test_a_classifier_with_scores_and_a_class():
 
 def test_the_firmware_refuses_sizes_that_disagree(firmware):
     g = GraphBuilder()
-    (layer,) = lower(g.graph(g.softmax(g.input(1, 10)))).layers
+    (layer,) = lower(g.graph(g.softmax(g.input(1, 10))), NO_UNIT.config).layers
     good = {"kind": layer.kind, "parameters": layer.parameters, "source": bytes(10), "size": 10}
     assert firmware(**good)
     header, tables = vars(KERNEL.unpack(layer.parameters)), layer.parameters[KERNEL.size :]

@@ -11,6 +11,7 @@ from litenpu.compiler.building.overflow import check_sums
 from litenpu.compiler.building.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
 from litenpu.compiler.rules import Rule
+from litenpu.formats.config import Config
 from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
 
@@ -22,8 +23,8 @@ SMALL_STEPS = Rule(f"no step on the way may take over {MAX_TENSOR_BYTES >> 20} M
 class Builder:
     """`name` is given to new layers. `inner` has the integer tensor behind each float input and output."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, config: Config) -> None:
+        self.graph, self.config = graph, config
         self.readers = graph.readers()
         self.name = ""
         self.layers: list[Layer | CpuKernel] = []
@@ -61,7 +62,7 @@ class Builder:
 
     def emit(self, layer: Layer | CpuKernel) -> None:
         FEW_LAYERS.require(len(self.layers) < MAX_LAYERS)
-        if not isinstance(layer, CpuKernel):
+        if isinstance(layer, Layer) and not layer.function:
             check_sums(layer)
         self.layers.append(layer)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from litenpu.compiler import timing
-from litenpu.compiler.emission.feeding import Fetch, Inputs, feed
+from litenpu.compiler.emission.feeding import Fetch, Inputs, brought, feed
+from litenpu.compiler.emission.functions import with_function
 from litenpu.compiler.emission.packing import Blob, is_uniform, pack_pass, pack_segments, runs_of
 from litenpu.compiler.layers import Buffer, Layer, View, X, Y
 from litenpu.compiler.plan import Cut, Location, Turn, Unfit
@@ -55,8 +56,9 @@ def drafts(
         filled[starts[0]] += 1
         return term, tile, feed(term, tile, start, locations)
 
-    for member, cut, band in turns:
-        strips, bands = pieces(range(cut.part.output.width), cut.tile[X]), pieces(band, cut.tile[Y])
+    for turn in turns:
+        cut, layer, ahead = turn.cut, first + turn.member, list(brought(turn, locations))
+        strips, bands = pieces(range(cut.part.output.width), cut.tile[X]), pieces(turn.rows, cut.tile[Y])
         staged: list[tuple[Cut, Layer, Inputs]] = []
         for groups in cut.passes:
             if not staged or not cut.kept:
@@ -68,9 +70,9 @@ def drafts(
                 if cut.kept and groups.start and inputs.fetches:
                     inputs = replace(inputs, fetches=(), ring=range(0))
                 target = locations[tile.writes]
-                yield _draft(
-                    first + member, term, tile, groups, inputs, blobs, target, board, term is not cut
-                )
+                draft = _draft(layer, term, tile, groups, inputs, blobs, target, board, term is not cut)
+                yield replace(draft, fetches=[*ahead, *draft.fetches]) if ahead else draft
+                ahead = []
 
 
 def _draft(
@@ -133,14 +135,15 @@ def _draft(
         ring_end=inputs.ring.stop if inputs.ring else 0,
         span=tile.span(Y) if inputs.ring and inputs.fetches else 0,
         pad_low=window.pad_value & 0xFF,
-        pad_high=window.pad_value >> 8 * (tile.itemsize - 1) & 0xFF,
+        pad_high=(scale.threshold or window.pad_value) >> 8 * (tile.itemsize - 1) & 0xFF,
         # From sums to results
         uniform=is_uniform(tile),
         rounding=scale.rounding,
         zero_point=scale.zero_point,
         low=scale.low,
         high=scale.high,
-        lookup=scale.table is not None,
+        lookup=scale.table is not None and scale.threshold is None,
+        two_sided=scale.threshold is not None,
         pool=tile.pool_mode,
         pool_height=tile.pool.size[Y],
         pool_width=lengths[0] if tile.pick else tile.pool.size[X],
@@ -156,6 +159,8 @@ def _draft(
         out_group_step=steps.width * output.itemsize if several else 0,
         out_pixel_step=output.pixel_pitch if output.width > 1 else 0,
     )
+    if tile.function:
+        command, lengths = with_function(command, tile, lists[0])
     for each in (command, *(fetch.load for fetch in inputs.fetches)):
         if problem := each.problem(config):
             raise Unfit(f"a command's {problem}")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.layers import Layer
+from litenpu.compiler.emission.functions import pack_program
+from litenpu.compiler.layers import Function, Layer
 from litenpu.compiler.plan import Cut, Run, Steps, Unfit
-from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Segment, Target, pack_constant
+from litenpu.formats.commands import CONSTANT, Segment, Target, pack_constant
 from litenpu.formats.config import WORD_BYTES, Config
 
 
@@ -42,6 +43,8 @@ def is_uniform(layer: Layer) -> bool:
 
 def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob]]:
     """All but the segments for one pass, for each term of the sum. The last term finishes it."""
+    if cut.part.function:
+        return [_pack_function(cut.part.function, config)]
     terms, scale, width = (cut, *cut.terms), cut.part.scale, cut.steps.width
     channels = np.arange(groups.start * width, min(groups.stop * width, cut.part.output.channels))
 
@@ -67,10 +70,21 @@ def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob
     blobs = [weights(index) for index in range(len(terms))]
     blobs[-1][Target.CONSTANTS] = Blob(entries * CONSTANT.size, constants)
     if scale.table is not None:
-        table = np.zeros((TABLE_BYTES // WORD_BYTES, WORD_BYTES), np.int8)
-        table[:, : WORD_BYTES // 2] = scale.table.reshape(len(table), -1)
-        blobs[-1][Target.TABLES] = Blob(TABLE_BYTES, table.tobytes)
+        blobs[-1][Target.TABLES] = _table(scale.table.tobytes())
     return blobs
+
+
+def _pack_function(function: Function, config: Config) -> dict[Target, Blob]:
+    size = len(function.operations) * config.lanes * CONSTANT.size
+    blobs = {Target.CONSTANTS: Blob(size, lambda: pack_program(function, config))}
+    if function.table is not None:
+        blobs[Target.TABLES] = _table(function.table.astype("<i4").tobytes())
+    return blobs
+
+
+def _table(data: bytes) -> Blob:
+    """The table memory takes the low half of each DMA word."""
+    return Blob(2 * len(data), lambda: np.frombuffer(data, f"<u{WORD_BYTES // 2}").astype("<u8").tobytes())
 
 
 def _pack_weights(

@@ -1,5 +1,6 @@
 """The compiler's second form: exact integer arithmetic on strided views, for a core of any size."""
 
+from litenpu.compiler.layers.function import Function, Operation
 from litenpu.compiler.layers.layer import Layer, Reduction, Scale, Window
 from litenpu.compiler.layers.network import Binding, CpuKernel, Network
 from litenpu.compiler.layers.views import Buffer, View, X, Y, on_axis
@@ -8,8 +9,10 @@ __all__ = [
     "Binding",
     "Buffer",
     "CpuKernel",
+    "Function",
     "Layer",
     "Network",
+    "Operation",
     "Reduction",
     "Scale",
     "View",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.layers.function import Function
 from litenpu.compiler.layers.views import Buffer, View, X, Y, on_axis
 from litenpu.formats.commands import Pool, Rounding
 
@@ -44,6 +45,8 @@ class Scale:
     low: int
     high: int
     table: NDArray[np.int8] | None = None
+    threshold: int | None = None
+    """With it, `table` takes the first input's elements from this value up, and the others are scaled."""
 
     @classmethod
     def identity(cls, itemsize: int) -> "Scale":
@@ -93,6 +96,8 @@ class Layer:
     divisor: int = 0
     """Set if `scale` is exactly TFLite's rounded division by it."""
     pool: Reduction = Reduction()
+    function: Function | None = None
+    """With one there is no sum: each pixel's channels are a line, and `scale` gives only the narrow clamp."""
     macs: int = 0
     """The multiplications by weights other than zero that the model asks for."""
 
@@ -161,8 +166,13 @@ class Layer:
     def depthwise(self) -> bool:
         """Whether output channel c reads input channel c alone."""
         if self.weights is None or self.origins is None:
-            return True
+            return self.function is None
         return self.weights.shape[3] == 1 and np.array_equal(self.origins, np.arange(len(self.origins)))
+
+    @property
+    def takes_table(self) -> bool:
+        """Whether a table in its scale would apply to every result."""
+        return self.function is None and self.scale.threshold is None
 
     @property
     def pool_mode(self) -> Pool:
@@ -216,6 +226,7 @@ class Layer:
 
     def channels(self, start: int, stop: int) -> "Layer":
         """Some output channels, with only the input channels that they read."""
+        assert self.function is None, "a function needs whole lines"
         low, high, weights, origins = start, stop, self.weights, self.origins
         if weights is not None and origins is not None:
             weights, origins = weights[start:stop], origins[start:stop]

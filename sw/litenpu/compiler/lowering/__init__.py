@@ -7,7 +7,7 @@ import numpy as np
 
 from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.layers import Binding, Buffer, Network
+from litenpu.compiler.layers import Binding, Buffer, CpuKernel, Network
 from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
 from litenpu.compiler.lowering.fusion import fuse_layers
 from litenpu.compiler.operators import OPERATORS
@@ -15,9 +15,13 @@ from litenpu.compiler.operators.record import Place
 from litenpu.compiler.passes import simplify
 from litenpu.compiler.rules import Refusal, Rule, expect
 from litenpu.errors import InputError
+from litenpu.formats.config import Config
 from litenpu.graph import Graph, Operator, Tensor
 
 __all__ = ["Verdict", "check", "lower", "needs_calibration", "refuse_first"]
+
+DEFAULT_CORE = Config()
+"""The core decides only whether an operator runs on the CPU, and never whether it can run."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,14 @@ class Verdict:
         return f"Operator {self.index} ({self.kind}, giving {self.name!r}) {outcome}."
 
 
-def check(graph: Graph) -> list[Verdict]:
+def check(graph: Graph, config: Config = DEFAULT_CORE) -> list[Verdict]:
     """A verdict for each operator of the graph, from lowering it."""
-    return _lower_operators(graph, fuse=True)[1]
+    return _lower_operators(graph, config, fuse=True)[1]
 
 
-def lower(graph: Graph, *, fuse: bool = True) -> Network:
+def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> Network:
     """Without `fuse`, the result of every operator stands in a buffer of its own."""
-    builder, verdicts = _lower_operators(graph, fuse)
+    builder, verdicts = _lower_operators(graph, config, fuse)
     refuse_first(verdicts)
 
     inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
@@ -66,8 +70,8 @@ def refuse_first(verdicts: Sequence[Verdict]) -> None:
         raise InputError(min(refused, key=lambda each: each.kind in ("QUANTIZE", "DEQUANTIZE")).message)
 
 
-def _lower_operators(graph: Graph, fuse: bool) -> tuple[Builder, list[Verdict]]:
-    builder = Builder(simplify(graph, fuse=fuse))
+def _lower_operators(graph: Graph, config: Config, fuse: bool) -> tuple[Builder, list[Verdict]]:
+    builder = Builder(simplify(graph, fuse=fuse), config)
     floats = float_rule(graph)
     verdicts = [
         Verdict(index, operator.kind, operator.output.name if operator.outputs else "", "folded")
@@ -96,7 +100,9 @@ def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) ->
         record.lower(operator, builder)
     if any(tensor.dtype.kind == "f" for tensor in (*maps, *operator.outputs)):
         return "host"
-    return record.place if len(builder.layers) > first else "folded"
+    if len(builder.layers) == first:
+        return "folded"
+    return "cpu" if isinstance(builder.layers[-1], CpuKernel) else record.place
 
 
 def _check_ports(builder: Builder, floats: Rule) -> None:

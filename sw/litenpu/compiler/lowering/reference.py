@@ -32,6 +32,14 @@ Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 |---|---|---|---|---|---|
 {operators}
 
+## The function unit
+
+`SOFTMAX`, `LOG_SOFTMAX` and `ARG_MAX` run in the core's [function unit](commands.md#functions). In two cases
+they run on the CPU, which is many times slower. `litenpu check --board BOARD` says where.
+
+- The core has no such unit, like that of `ulx3s-25f`. It takes at least four lanes, and eight tables.
+- One line of classes takes more than half of the map memory, or too many segments.
+
 ## Folded patterns
 
 - An open batch dimension is taken as 1. The shape arithmetic that it leaves is computed by the compiler:

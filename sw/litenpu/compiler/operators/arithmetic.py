@@ -218,25 +218,19 @@ SMALL_SLOPES = Rule(
 
 
 def prelu(operator: Operator, builder: Builder) -> None:
-    """The two sides are scaled apart. Each is the output's zero point where the other applies."""
+    """The lanes scale the product with the slope, and a table serves from the zero point up."""
     source, slopes, output = operator.input(0), operator.input(1), operator.output
-    values, factors = operand_views(operator, builder)
-    zero = source.zero_point
-
-    rising = scales.output_scale(output, source.scale / output.scale, -zero)
-    above = builder.combine([(values, 1)], replace(rising, low=output.zero_point))
-
-    negative = builder.combine([(values, 1)], scales.unit_scale((scales.limits(1)[0], zero)))
-    falling = scales.output_scale(
-        output, source.scale * slopes.scale / output.scale, zero * slopes.zero_point
-    )
-    below = builder.combine([(negative, -slopes.zero_point), (factors, -zero)], falling, product=True)
-
-    builder.combine(
-        [(above, 1), (below, 1)],
-        scales.unit_scale(scales.limits(1), -output.zero_point),
-        builder.view(output),
-    )
+    zero, gain = source.zero_point, source.scale * slopes.scale / output.scale
+    scales.MODERATE_GAIN.require(gain < 1 << 14)
+    falling = scales.output_scale(output, gain, zero * slopes.zero_point)
+    values = INT8_VALUES - zero
+    above = _levels(values, scales.output_scale(output, source.scale / output.scale, 0))
+    below = _levels(np.outer(values, INT8_VALUES - slopes.zero_point), falling)
+    if _look_up(operator, builder, np.where(values[:, None] < 0, below, above[:, None])):
+        return
+    first, second = operand_views(operator, builder)
+    scale = replace(falling, table=above.astype(np.int8), threshold=zero)
+    builder.combine([(first, -slopes.zero_point), (second, -zero)], scale, builder.view(output), product=True)
 
 
 _ARITHMETIC = replace(
@@ -270,6 +264,5 @@ RECORDS = {
         types=INT8,
         rules=(SMALL_SLOPES,),
         lower=prelu,
-        note="Four passes.",
     ),
 }

@@ -1,4 +1,4 @@
-"""What ends a classifier, and runs on the CPU: the parameters and tables of the firmware's kernels."""
+"""What ends a classifier. The function unit and the firmware's kernels take the same numbers and tables."""
 
 import math
 from collections.abc import Callable
@@ -9,22 +9,27 @@ from numpy.typing import NDArray
 
 from litenpu.compiler.building import scales
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.layers import CpuKernel
+from litenpu.compiler.layers import CpuKernel, Layer
+from litenpu.compiler.operators import functions, transpose
 from litenpu.compiler.operators.form import INDICES, ROWS, Option, Shape, one_axis, or_stored, with_axis
+from litenpu.compiler.operators.functions import Curves, Lines
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, variables
 from litenpu.compiler.operators.record import Record, Values, plain
 from litenpu.compiler.rules import Rule, expect
+from litenpu.formats.commands import COUNT_BITS, LONGEST_SEGMENT
+from litenpu.formats.config import Config
 from litenpu.formats.fixed_point import (
     ONE,
     Integers,
     exponential,
+    integers,
     round_away,
     scale_twice,
     split_multiplier,
 )
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import CURVE_POINTS, KERNEL, LEVEL_BITS, LOGARITHM
-from litenpu.graph import Operator, Quantisation
+from litenpu.graph import Operator, Quantisation, Tensor
 
 _PROBABILITIES = {
     ("int8", "int8"): (256, -128),
@@ -35,6 +40,7 @@ _MAX_INT16_DEPTH = 65536
 _MAX_LOG_DEPTH = 4095
 _MOST_WIDE_CLASSES = 512
 """The 16-bit softmax gives every class at least 1/32768, and with more classes that adds up."""
+_WHERE = "In some cases [on the CPU](#the-function-unit)."
 Floats = NDArray[np.float32]
 
 
@@ -71,13 +77,6 @@ WIDE_OUTPUT = Rule(
 )
 
 
-LAST_AXIS = Rule(
-    "it must reduce the last axis",
-    "transpose its input first",
-    lambda operator: set(operator.input(0).shape[_axis(operator) + 1 :]) <= {1},
-)
-
-
 def _log_softmax(logits: Array) -> Any:
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -93,12 +92,59 @@ def _gain(operator: Operator) -> float:
     return float(operator.input(0).scale * operator.options.get("beta", 1.0))
 
 
-def _emit(operator: Operator, builder: Builder, kind: StepKind, tables: bytes = b"", **fields: int) -> None:
-    source, output = operator.input(0), operator.output
-    header = KERNEL.pack(input_bytes=source.dtype.itemsize, output_bytes=output.dtype.itemsize, **fields)
-    builder.emit(
-        CpuKernel(builder.name, builder.buffer(source), builder.buffer(output), kind, header + tables)
+def _lines(builder: Builder, kind: StepKind, source: Tensor, output: Tensor) -> Lines:
+    lines = builder.view(source)
+    (results,) = builder.array(output, (1, *lines.size, output.size // math.prod(lines.size))).maps()
+    return Lines(builder.name, kind, lines, results)
+
+
+def _fits(layer: Layer, config: Config) -> bool:
+    """Whether the core has room for the program, its steps and a line. Placement leaves it half the maps'."""
+    assert layer.function is not None
+    count, depth = len(layer.function.operations), layer.inputs[0].channels
+    return (
+        config.has_functions
+        and count <= config.constant_entries
+        and count * -(-depth // LONGEST_SEGMENT) <= config.segment_entries
+        and not depth >> COUNT_BITS
+        and sum(view.pixel_bytes for view in layer.inputs) <= config.map_bytes // 2
     )
+
+
+def _emit(builder: Builder, lines: Lines, tables: bytes = b"", **fields: int) -> None:
+    """The layers for the function unit, or else the CPU's kernel with these parameters."""
+    source, output = lines.source, lines.output
+    if all(_fits(layer, builder.config) for layer in lines.layers):
+        for layer in lines.layers:
+            builder.emit(layer)
+        return
+    header = KERNEL.pack(
+        depth=source.channels, input_bytes=source.itemsize, output_bytes=output.itemsize, **fields
+    )
+    builder.emit(CpuKernel(builder.name, source.buffer, output.buffer, lines.kind, header + tables))
+
+
+def softmax(operator: Operator, builder: Builder, terms: bytes = b"") -> None:
+    """With `terms`, which are a `LOGARITHM`, it is the log softmax."""
+    source, gain = operator.input(0), _gain(operator)
+    lines = _lines(builder, StepKind[operator.kind], source, operator.output)
+    if source.dtype == np.int8:
+        powers = _powers(gain)
+        if terms:
+            functions.log_softmax_int8(lines, powers, LOGARITHM.unpack(terms))
+        else:
+            functions.softmax_int8(lines, powers)
+        _emit(builder, lines, terms + powers.astype("<u4").tobytes(), entries=len(powers))
+        return
+    multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
+    scales.MODERATE_GAIN.require(shift >= 16)
+    points = _curve(lambda x: np.exp(x.astype(float)), 10, 32767), _curve(lambda x: 1 / (1 + x), 1, -32768)
+    curves = Curves(multiplier, shift, *points)
+    if terms:
+        functions.log_softmax_int16(lines, curves, LOGARITHM.unpack(terms))
+    else:
+        functions.softmax_int16(lines, curves)
+    _emit(builder, lines, terms + np.array(points, "<i2").tobytes(), multiplier=multiplier, shift=shift)
 
 
 def log_softmax(operator: Operator, builder: Builder) -> None:
@@ -118,20 +164,7 @@ def log_softmax(operator: Operator, builder: Builder) -> None:
         radius=radius,
         zero_point=output.zero_point,
     )
-    _emit_softmax(operator, builder, StepKind.LOG_SOFTMAX, terms)
-
-
-def _emit_softmax(operator: Operator, builder: Builder, kind: StepKind, terms: bytes = b"") -> None:
-    source = operator.input(0)
-    gain, depth = _gain(operator), source.shape[-1]
-    if source.dtype == np.int8:
-        powers = _powers(gain)
-        _emit(operator, builder, kind, terms + powers.tobytes(), depth=depth, entries=len(powers))
-        return
-    multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
-    scales.MODERATE_GAIN.require(shift >= 16)
-    curves = _curve(lambda x: np.exp(x.astype(float)), 10, 32767) + _curve(lambda x: 1 / (1 + x), 1, -32768)
-    _emit(operator, builder, kind, terms + curves, depth=depth, multiplier=multiplier, shift=shift)
+    softmax(operator, builder, terms)
 
 
 def _to_q5(gain: float) -> tuple[Integers, Integers]:
@@ -143,13 +176,13 @@ def _radius(gain: float) -> int:
     return min(255, int(31 * 2.0 ** (int(_to_q5(gain)[1]) - 5)))
 
 
-def _powers(gain: float) -> NDArray[np.uint32]:
+def _powers(gain: float) -> Integers:
     """exp(-gain * d) for the distances d from the top score, as far as it can change a sum or a result."""
     powers = exponential(scale_twice(-np.arange(_radius(gain) + 1), *_to_q5(gain)), 5)
-    return powers[: np.flatnonzero(powers >= 1 << 11)[-1] + 1].astype("<u4")
+    return powers[: np.flatnonzero(powers >= 1 << 11)[-1] + 1]
 
 
-def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point: int) -> bytes:
+def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point: int) -> Integers:
     """TFLite's samples of a function, each moved to halve the error midway to the next. All in float32."""
     single = np.float32
     low, high = single(extent) / single(65535) * np.array([-32768 - zero_point, 32767 - zero_point], single)
@@ -164,7 +197,7 @@ def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point
     values = round_away(sample(points[:-1]))
     error = round_away((sample(points[1:]) + values) / 2) - round_away(sample(points[:-1] + step / 2))
     curve = np.append(values - round_away(error / 2), round_away(sample(np.array([high]))))
-    return bytes(curve.clip(-32768, 32767).astype("<i2").tobytes())
+    return integers(curve.clip(-32768, 32767))
 
 
 def _axis(operator: Operator) -> int:
@@ -177,7 +210,18 @@ def _arg_max_shape(operator: Operator) -> Shape:
 
 
 def arg_max(operator: Operator, builder: Builder) -> None:
-    _emit(operator, builder, StepKind.ARG_MAX, depth=operator.input(0).shape[_axis(operator)])
+    """A transposition, which for the last axis is none, brings each line's elements side by side."""
+    source, axis = operator.input(0), _axis(operator)
+    order = np.array([*(other for other in range(len(source.shape)) if other != axis), axis])
+    turned = Tensor(f"{builder.name} (transposed)", tuple(source.shape[n] for n in order), source.dtype)
+    transposition = transpose.RECORDS["TRANSPOSE"].lower
+    assert transposition is not None
+    operands = source, Tensor("order", order.shape, order.dtype, data=order)
+    transposition(Operator("TRANSPOSE", operands, (turned,)), builder)
+    lines = _lines(builder, StepKind.ARG_MAX, turned, operator.output)
+    del builder.buffers[turned]  # It is no tensor of the model.
+    functions.arg_max(lines)
+    _emit(builder, lines)
 
 
 RECORDS = {
@@ -191,8 +235,8 @@ RECORDS = {
         fixed={8: Quantisation((1 / 256,), (-128,)), 16: Quantisation((1 / 32768,), (0,))},
         resolves=lambda operator: _gain(operator) <= 1,
         rules=(PROBABILITIES, POSITIVE_BETA, FEW_CLASSES),
-        lower=lambda operator, builder: _emit_softmax(operator, builder, StepKind.SOFTMAX),
-        place="cpu",
+        lower=softmax,
+        note=_WHERE,
         departure="TFLite Micro aborts if no int8 class gets more than 1/512; all then round to 0.",
     ),
     "LOG_SOFTMAX": Record(
@@ -203,7 +247,7 @@ RECORDS = {
         resolves=lambda operator: _gain(operator) <= 1,
         rules=(SHORT_ROWS, WIDE_OUTPUT),
         lower=log_softmax,
-        place="cpu",
+        note=_WHERE,
         departure="TFLite Micro has it for int8 with the converter's output scale alone; here any works.",
     ),
     "ARG_MAX": Record(
@@ -212,9 +256,8 @@ RECORDS = {
         shape=_arg_max_shape,
         converts=True,
         compute=lambda op, x, _: x.argmax(_axis(op)),
-        rules=(LAST_AXIS,),
         lower=arg_max,
-        place="cpu",
+        note=_WHERE,
         departure="TFLite Micro refuses int16 inputs and int64 outputs; the first largest value still wins.",
     ),
 }

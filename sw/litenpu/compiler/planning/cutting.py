@@ -88,7 +88,7 @@ def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
     if not any(map(site.remote, layer.inputs)):
         feed = Feed.IN_PLACE
     else:
-        feed = Feed.RING if alone and site.band is None else Feed.TILES
+        feed = Feed.RING if alone and site.band is None and not layer.function else Feed.TILES
     yield feed.value, partial(cut, [layer], feed)
     if streams and all(map(site.remote, streams)):
         # Slices of channels have narrower rows, which need no strips, and need no second pass.

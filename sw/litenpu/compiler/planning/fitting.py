@@ -21,7 +21,7 @@ def fit_layers(network: Network, config: Config, fuse: bool) -> list[Layer | Cpu
             last = (
                 layers[-1] if layers and fuse and layer.kind == "pool" and uses[layer.reads[0]] == 2 else None
             )
-            if isinstance(last, Layer) and (both := pools.behind(last, layer, config)):
+            if isinstance(last, Layer) and not last.function and (both := pools.behind(last, layer, config)):
                 layers[-1] = both
             else:
                 layers += pools.picks(layer.cropped(), config) if layer.pick else [layer.cropped()]

@@ -26,6 +26,9 @@ class Form(NamedTuple):
 def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Iterator[Form]:
     """Likely winners come first. With `keep_rows`, every part has the rows of the layer itself."""
     window = layer.window
+    if layer.function:
+        yield from _lines(layer, keep_rows)
+        return
     if keep_rows:
         yield from _flattened(layer, config, keep_rows)
         yield from _filling_the_array("along the rows", layer, config)
@@ -45,6 +48,19 @@ def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Itera
     has_taps = on_chip and layer.weights is not None and layer.depthwise
     if (narrow or has_taps) and (layer.output.size != (1, 1) or window.kernel[Y] > 1):
         yield from _filling_the_array("down the columns", _transposed(layer), config)
+
+
+def _lines(layer: Layer, keep_rows: bool) -> Iterator[Form]:
+    """The function unit pauses in each row, so rows should be long."""
+    views = [view.tidy() for view in (*layer.inputs, layer.output)]
+    if (
+        not keep_rows
+        and layer.output.height > 1
+        and all(v.row_pitch == v.width * v.pixel_pitch for v in views)
+    ):
+        *inputs, output = (replace(view, height=1, width=view.height * view.width).tidy() for view in views)
+        yield Form("as one row of lines", [replace(layer, inputs=tuple(inputs), output=output)])
+    yield Form("along the rows", [layer])
 
 
 def _subsampled(layer: Layer, axis: int, factor: int) -> Layer:

@@ -74,6 +74,8 @@ def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site) -> Cut:
         reason = f"the pool has {config.pool_slots} slots"
         most, few = min(most, (slots, reason)), min(few, (slots, reason))
         cut = _narrowed(cut, min(output.width, slots // most[0]), reason)
+    if layer.function:
+        cut = _few_lines(cut, config)
     if feed is Feed.RING:
         cut = _ring(cut, site, few[0] < groups)
     elif feed is Feed.TILES:
@@ -131,6 +133,16 @@ def _narrowed(cut: Cut, columns: int, reason: str) -> Cut:
     if columns >= cut.tile[X]:
         return cut
     return replace(cut, tile=(cut.tile[Y], columns), why=(f"strips, because {reason}",))
+
+
+def _few_lines(cut: Cut, config: Config) -> Cut:
+    cut = _narrowed(cut, config.pool_slots, f"the registers of {config.pool_slots} lines fill the slots")
+    if cut.feed is Feed.TILES:
+        lines = max(1, TILE_BYTES // sum(view.pixel_bytes for view in cut.part.inputs))
+        cut = _narrowed(cut, lines, "the first lines should not wait for many more")
+    if cut.part.output.pixel_pitch >> COUNT_BITS:
+        cut = _narrowed(cut, 1, "a command cannot step from one line's results to the next")
+    return cut
 
 
 def _even_side(cut: Cut, axis: int, whole: range) -> int:

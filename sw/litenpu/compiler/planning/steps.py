@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler.layers import Layer, X, Y
+from litenpu.compiler.layers import Function, Layer, X, Y
 from litenpu.compiler.plan import Run, Steps
 from litenpu.formats.commands import IMMEDIATE_BITS, LONGEST_SEGMENT, Operand
 from litenpu.formats.config import MAX_DELAY, Config
@@ -32,6 +32,8 @@ def step_elements(config: Config, itemsize: int, depthwise: bool = False) -> int
 
 
 def group_width(layer: Layer, mode: Mode, config: Config) -> int:
+    if layer.function:
+        return layer.output.channels
     depthwise = layer.depthwise and mode is Mode.NATURAL
     return min(
         step_elements(config, layer.itemsize, True) if depthwise else config.cols, layer.output.channels
@@ -41,6 +43,8 @@ def group_width(layer: Layer, mode: Mode, config: Config) -> int:
 def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config, single_sum: bool = False) -> Steps:
     """For input pixels `pitch` bytes apart. With `single_sum`, a sum takes nothing from earlier ones."""
     width = group_width(layer, mode, config)
+    if layer.function:
+        return _along_lines(layer, layer.function, pitch)
     if layer.weights is None:
         return _without_weights(layer, width, pitch)
     if layer.depthwise and mode is Mode.NATURAL:
@@ -77,6 +81,19 @@ def _digits(value: int, shift: int = 0) -> list[tuple[int, int]]:
     return min(choices, key=lambda digits: (digits[-1][1], len(digits)))
 
 
+def _along_lines(layer: Layer, function: Function, pitch: int) -> Steps:
+    """The runs of one instruction after another. Each has as many as a line needs."""
+    itemsize, depth = layer.itemsize, layer.inputs[0].channels
+    runs = tuple(
+        Run(0, 0, 1, 0, Operand.IMMEDIATE)
+        if source is None
+        else Run(0, at * itemsize, min(LONGEST_SEGMENT, depth - at), 1, Operand.IMMEDIATE, source=source)
+        for *_, source in function.operations
+        for at in range(0, depth, LONGEST_SEGMENT)
+    )
+    return Steps(layer.output.channels, pitch, True, (runs,), step=itemsize)
+
+
 def _without_weights(layer: Layer, width: int, pitch: int) -> Steps:
     window, itemsize = layer.window, layer.itemsize
     step = window.dilation[X] * pitch if window.kernel[X] > 1 else 0
@@ -96,6 +113,11 @@ def _without_weights(layer: Layer, width: int, pitch: int) -> Steps:
     runs = _bytes(terms, itemsize)
     if layer.product:
         runs = _with_product(runs, blanks[0], itemsize)
+    if layer.scale.threshold is not None:  # The element itself goes into the sum's lowest byte.
+        runs = (
+            *(run._replace(shift=run.shift + 1) for run in runs),
+            blanks[0]._replace(weight=1, unsigned=True),
+        )
     return Steps(width, pitch, True, (runs or (blanks[0],),), step=step, group_step=width * itemsize)
 
 
