@@ -1,5 +1,6 @@
 """Picks, repeats and reorders the indices of axes, by copies between strided views."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -21,6 +22,9 @@ SHORT_AXES = Rule(
 MAX_SELECTION = 1 << 16
 """Most weights worth spending to pick channels in one layer."""
 
+MAX_PHASES = 16
+"""Most copies that take all axes at once. Beyond that, each axis is a pass of its own."""
+
 
 def gather(
     builder: Builder, source: Array, result: Array, axes: Iterable[int], pick: Callable[[int], ArrayLike]
@@ -31,8 +35,15 @@ def gather(
         SHORT_AXES.require(max(source.shape[axis], result.shape[axis]) <= MAX_AXIS)
         indices[axis] = integers(pick(axis))
     axes = [n for n in sorted(indices) if not np.array_equal(indices[n], np.arange(source.shape[n]))][::-1]
-    if not axes:
-        builder.copy(source, result)
+    if not axes or (len(axes) > 1 and axes[0] < len(source.shape) - 1):
+        runs = [_fewest_runs(indices[axis], source.shape[axis]) for axis in axes]
+        if math.prod(map(len, runs)) <= MAX_PHASES:
+            for phase in itertools.product(*runs):
+                part, place = source, result
+                for axis, (taken, placed) in zip(axes, phase, strict=True):
+                    part, place = part.take(axis, taken), place.take(axis, placed)
+                builder.copy(part, place)
+            return
     for axis in axes:
         grown = (*source.shape[:axis], result.shape[axis], *source.shape[axis + 1 :])
         target = result if axis == axes[-1] else builder.temporary(source.itemsize, grown)
@@ -72,11 +83,15 @@ def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, 
         weights = (indices[:, None] == np.arange(size)).astype(np.int8)
         select(builder, source.view(), weights[:, None, None], Window(), result.view())
         return
-    period = len(indices) // math.gcd(len(indices), size)
-    runs = min((_runs(indices.tolist(), step) for step in {1, period}), key=len)
+    runs = _fewest_runs(indices, size)
     FEW_PIECES.require(len(runs) <= MAX_PIECES)
     for taken, placed in runs:
         builder.copy(source.take(axis, taken), result.take(axis, placed))
+
+
+def _fewest_runs(indices: Integers, size: int) -> list[tuple[range, range]]:
+    period = len(indices) // math.gcd(len(indices), size)
+    return min((_runs(indices.tolist(), step) for step in {1, period}), key=len)
 
 
 def _runs(indices: Sequence[int], step: int) -> list[tuple[range, range]]:

@@ -17,6 +17,9 @@ from litenpu.formats.commands import (
 )
 from litenpu.formats.config import Config
 
+SEPARATED_SHARE = 0.7
+"""A pool takes two passes if they have at most this share of its steps."""
+
 
 @functools.cache
 def reciprocal(divisor: int, low: int, high: int) -> tuple[int, int] | None:
@@ -59,6 +62,8 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
     """A maximum or minimum from memory. Unlike a sum, it cannot be split over commands later."""
     kernel, whole = pool.window.kernel, pool
     overlapping = [axis for axis in (X, Y) if kernel[axis] > 1 and _overlaps(pool, axis)]
+    if overlapping and (passes := _separated(pool)):
+        return [layer for each in passes for layer in picks(each, config)]
     if overlapping and pool.itemsize == 2:  # The pool takes each step's result, and a 16-bit value takes two.
         return _in_two_stages(pool, overlapping[0], 1, config)
     if not overlapping:
@@ -69,6 +74,27 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
         return [whole]
     longer = Y if kernel[Y] >= kernel[X] else X
     return _in_two_stages(pool, longer, -(-kernel[longer] // (2 if kernel[longer] < 16 else 8)), config)
+
+
+def _separated(pool: Layer) -> list[Layer]:
+    """Along the rows and then down the columns, if that saves steps and the scale keeps the values' order."""
+    source, output, window, table = pool.inputs[0], pool.output, pool.window, pool.scale.table
+    steps = source.height * window.kernel[X] + output.height * window.kernel[Y]
+    if steps > SEPARATED_SHARE * output.height * window.kernel[Y] * window.kernel[X] or not source.extent:
+        return []
+    if table is not None and (np.diff(np.roll(table, 128).astype(int)) < 0).any():
+        return []
+
+    def without(axis: int) -> Window:
+        pairs = (on_axis(pair, axis, 1) for pair in (window.kernel, window.stride, window.dilation))
+        kernel, stride, dilation = pairs
+        return Window(kernel, stride, dilation, on_axis(window.padding, axis, 0), window.pad_value)
+
+    rows = View.temporary(
+        f"{pool.name} (rows)", source.height, output.width, source.channels, source.itemsize
+    )
+    first = replace(pool, output=rows, window=without(Y), scale=Scale.identity(source.itemsize))
+    return [first, replace(pool, inputs=(rows,), window=without(X))]
 
 
 def _in_two_stages(pool: Layer, axis: int, size: int, config: Config) -> list[Layer]:
