@@ -160,7 +160,7 @@ def _writing_through(writer: Layer | CpuKernel, copy: Layer) -> Layer | None:
 
 def _can_look_up(layer: Layer, ascending: list[int]) -> bool:
     """MAX and MIN look up before they pick, so their table has to keep the order."""
-    return ascending == sorted(ascending) if layer.pick else not layer.divisor
+    return ascending == sorted(ascending) if layer.pick else layer.takes_table and not layer.divisor
 
 
 def _reading_through(reader: Layer | CpuKernel, copy: Layer) -> Layer | None:

@@ -41,7 +41,7 @@ def _hoist_tables(layers: list[Layer | CpuKernel], reads: Counter[Buffer]) -> li
         if (table == INT8_VALUES).all() or reads[old] > 1 or len(writers[old]) != 1:
             continue
         producer = layers[writers[old][0]]
-        if isinstance(producer, Layer) and producer.kind != "pool":
+        if isinstance(producer, Layer) and producer.takes_table and producer.kind != "pool":
             new = Buffer(old.name, old.size)
             output, scale = replace(producer.output, buffer=new), then(producer.scale, table)
             layers[writers[old][0]] = replace(producer, output=output, scale=scale)

@@ -90,6 +90,6 @@ def _possible(run: Sequence[Layer], uses: Counter[Buffer]) -> Iterator[Cascade]:
         return
     if all(ByRows.can_read(layer, view, written[view.buffer]) for layer, view in reads):
         yield ByRows(run)
-    chain = [view.buffer for _, view in reads] == list(written)
+    chain = [view.buffer for _, view in reads] == list(written) and not run[0].function
     if chain and all(ByChannels.can_read(layer, view, written[view.buffer]) for layer, view in reads):
         yield ByChannels(run)
