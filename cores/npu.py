@@ -10,7 +10,7 @@ from litenpu.cores.control.regions import Span
 from litenpu.cores.dma.crossing import Crossing
 from litenpu.cores.dma.port import DramPort
 from litenpu.cores.engine import Engine
-from litenpu.cores.hdl import Value, log2, register, signal
+from litenpu.cores.hdl import OwnReset, Value, log2, register, signal
 from litenpu.cores.hdl.primitives import PORTABLE, Primitives
 from litenpu.cores.memory.bus_reader import BusReader
 from litenpu.cores.payloads import INDEX_BITS
@@ -43,7 +43,7 @@ class NPU(LiteXModule):
 
         spans = {r: Span(words(f"{r.name.lower()}_base"), words(f"{r.name.lower()}_size")) for r in Region}
         engine = Engine(config, spans, words("program_offset"), words("program_size"), primitives)
-        self.engine = ClockDomainsRenamer(clock_domain)(ResetInserter()(engine))
+        self.engine = ClockDomainsRenamer(clock_domain)(OwnReset()(engine))
         in_domains = ClockDomainsRenamer({"core": clock_domain})
         self.crossing = crossing = in_domains(ResetInserter(["sys", "core"])(Crossing()))
         self.bus_reader = in_domains(BusReader(engine.datapath.fetch))
@@ -115,9 +115,13 @@ class NPU(LiteXModule):
         countdown = signal(self, "reset_countdown", (2 * RESET_CYCLES).bit_length())
         resetting = countdown != 0
         self.specials += MultiReg(aborting, array_aborting, clock_domain, n=3)
+        engine_reset = signal(self, "engine_reset", reset=1)  # The domain's reset sets it too.
+        array_sync = getattr(self.sync, clock_domain)
+        array_sync += engine_reset.eq(array_aborting)
         self.comb += [
             [reset.eq(aborting) for reset in (self.dram.abort, self.crossing.reset_sys)],
-            [reset.eq(array_aborting) for reset in (engine.reset, self.crossing.reset_core)],
+            self.crossing.reset_core.eq(array_aborting),
+            engine.reset.eq(engine_reset),
             status.busy.eq(running | resetting | control.start | control.reset),
             self.started.i.eq(control.start & ~running & ~resetting & (status.fault == Fault.NONE)),
             self.ev.done.trigger.eq(register(self, "program_ended", self.ended.o & running, 1)),

@@ -4,7 +4,7 @@ from litex.gen import LiteXModule
 from migen import Array, Cat, If, Signal
 
 from litenpu.cores import payloads
-from litenpu.cores.hdl import Value, endpoint, register, signal
+from litenpu.cores.hdl import Value, data_signal, endpoint, register, signal
 from litenpu.formats.commands import COUNTERS
 from litenpu.formats.config import WORD_BYTES
 
@@ -20,7 +20,7 @@ class Counters(LiteXModule):
         self.record = Signal()
         self.source = source = endpoint(payloads.piece(WORD_BYTES))
 
-        totals = [signal(self, field.name, field.bits) for field in COUNTERS.fields]
+        totals = [data_signal(self, field.name, field.bits) for field in COUNTERS.fields]
         for field, total in zip(COUNTERS.fields, totals, strict=True):
             increment = register(
                 self, f"{field.name}_increment", increments[field.name], WORD_BYTES.bit_length()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from litex.gen import LiteXModule
 from migen import C, If, Mux, Signal
 
-from litenpu.cores.hdl import Value, register, signal, tree
+from litenpu.cores.hdl import Value, data_signal, register, tree
 from litenpu.cores.payloads import WORD_BITS
 from litenpu.formats.config import WORD_BYTES
 
@@ -31,7 +31,7 @@ class Crc32(LiteXModule):
         self.clear = Signal()
         self.data = Signal(WORD_BITS)
         self.enables = Signal(count)
-        self.values = [signal(self, f"value{index}", 32) for index in range(count)]
+        self.values = [data_signal(self, f"value{index}", 32) for index in range(count)]
 
         from_data = _linear_part(lambda word: _crc(word, 0), self.data) ^ _crc(0, 0)
         from_data = register(self, "from_data", from_data, 32)

@@ -8,7 +8,6 @@ from litenpu.cores.control.regions import Span
 from litenpu.cores.dma import bursts
 from litenpu.cores.dma.bursts import PROGRAM, RUN_AHEAD, RUN_BURST, LoadSplitter, RunSplitter
 from litenpu.cores.dma.crc import Crc32
-from litenpu.cores.dma.queue import Queue
 from litenpu.cores.hdl import (
     Value,
     buffer,
@@ -21,6 +20,7 @@ from litenpu.cores.hdl import (
     valid_chain,
     wire,
 )
+from litenpu.cores.hdl.queue import Queue
 from litenpu.cores.payloads import DRAM_WORD_BITS, WORD_BITS
 from litenpu.formats.commands import LOAD_QUEUE, Region, Target, background_queue
 from litenpu.formats.config import WORD_BYTES, Config

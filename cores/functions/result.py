@@ -49,7 +49,9 @@ class Result(LiteXModule):
             self, "high", Mux(narrow, sext(command.high, REGISTER_BITS), limit - 1), REGISTER_BITS
         )
         clamped = Mux(Mux(huge, negative, narrow & below), low, unclamped)
-        clamped = stage("clamped", Mux(Mux(huge, ~negative, narrow & above), high, clamped), REGISTER_BITS)
+        clamped = stage(
+            "clamped", Mux(Mux(huge, negative == 0, narrow & above), high, clamped), REGISTER_BITS
+        )
 
         places = [(clamped[bit], C(bit + 1)) for bit in range(REGISTER_BITS)]
         some, length = tree(lambda low, high: (low[0] | high[0], Mux(high[0], high[1], low[1])), places)

@@ -9,7 +9,8 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 from litex.soc.interconnect import stream
-from migen import FSM, Cat, If, Module, Record, Replicate, Signal
+from migen import FSM, Cat, If, Module, Record, Replicate, ResetInserter, Signal
+from migen.fhdl.tools import list_targets
 
 from litenpu.formats.layout import Layout
 
@@ -109,6 +110,15 @@ def state_machine(module: Module) -> Value:
                 getattr(self, name).backtrace = backtrace
 
     return Machine()  # type: ignore[no-untyped-call]
+
+
+class OwnReset(ResetInserter):
+    """Gives a module a `reset` that is its only one, so that no gate stands before thousands of registers."""
+
+    def transform_fragment_insert(self, module: Module, fragment: Any, resets: Any) -> None:
+        super().transform_fragment_insert(module, fragment, resets)  # type: ignore[no-untyped-call]
+        for target in list_targets(fragment.sync["sys"]):  # type: ignore[no-untyped-call]
+            target.reset_less = True
 
 
 def fields(layout: Layout, name: str | None = None) -> Value:

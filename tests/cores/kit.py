@@ -29,11 +29,15 @@ TINY = Config(
 
 def command(config=TINY, **values):
     """The signals of a COMPUTE command that holds still."""
-    record = fields(Compute.layout(config))
-    for name, value in vars(Compute(**values)).items():
-        signal = getattr(record, name)
+    return constant(Compute(**values), config)
+
+
+def constant(record, config):
+    signals = fields(record.layout(config))
+    for name, value in vars(record).items():
+        signal = getattr(signals, name)
         signal.reset.value = int(value) % (1 << len(signal))
-    return record
+    return signals
 
 
 def signed(value, bits):

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from litenpu.emulator.core import Core, CoreFault
-from litenpu.formats.commands import COUNTERS, Compute, Fault, Load, Operand, Region, Segment, Target
+from litenpu.formats.commands import (
+    COUNTERS,
+    LONGEST_SEGMENT,
+    Compute,
+    Fault,
+    Load,
+    Operand,
+    Region,
+    Segment,
+    Target,
+)
 from tests.cores.bench import Bench, build
 from tests.cores.programs import (
     FOUR_LANES,
@@ -126,12 +136,14 @@ def test_a_fault_names_its_command_and_a_soft_reset_recovers(command, fault):
     assert_works(core)
 
 
-HELD_SUM = replace(ONE_SUM, hold=True)
-
-
 def edge_cases():
     """Each field of a good LOAD and COMPUTE at the values around which a rule could change its mind."""
-    for good in Load(target=Target.MAP), Load(target=Target.RING, ring_rows=1), ONE_SUM, HELD_SUM:
+    for good in (
+        Load(target=Target.MAP),
+        Load(target=Target.RING, ring_rows=1),
+        ONE_SUM,
+        replace(ONE_SUM, hold=True),
+    ):
         for field in good.layout(SMALL).fields:
             values = field.range if field.bits <= 5 else (0, 1)
             if not (field.name == "opcode" and isinstance(good, Load)):
@@ -175,7 +187,7 @@ def test_the_emulator_reads_the_edges_of_a_segment_as_the_core_does(segment):
     bench().run(*job)
     Core(SMALL).run(*emulated)
     assert job == emulated
-    assert np.frombuffer(job[0][Region.OUTPUT], "<i2")[1] == (0 if segment.count else 256)
+    assert np.frombuffer(job[0][Region.OUTPUT], "<i2")[1] == (0 if segment.count else LONGEST_SEGMENT + 1)
 
 
 @pytest.mark.parametrize("port_bits", [16, 128])

@@ -1,6 +1,6 @@
 import pytest
 
-from litenpu.cores.dma.queue import Queue
+from litenpu.cores.hdl.queue import Queue
 from tests.cores.kit import Stage, idle
 
 

@@ -79,7 +79,7 @@ def test_a_two_sided_sum_gives_its_key_from_the_threshold_up():
         yield from idle(dut.LATENCY + 2)
 
     stage.run(drive())
-    expected = [(key, 1) if key >= -3 else (max(-99, once(7 * key + 1, 1, 2)), 0) for key in keys]
+    expected = [(key % 256, 1) if key >= -3 else (max(-99, once(7 * key + 1, 1, 2)), 0) for key in keys]
     assert [(values_of(result, 1)[0], result["tabled"]) for result in results] == expected
 
 
