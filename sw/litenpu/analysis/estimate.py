@@ -82,7 +82,7 @@ def _program(
         lists = range(command.groups if command.segment_step else 1)
         firsts = (command.segment + group * command.segment_step for group in lists)
         work = timing.work(command, [sum(counts[at : at + command.segments]) for at in firsts], board)
-        timeline.compute(work, command.wait)
+        timeline.compute(work, command.wait, command.backlog)
         busy += max(work.cycles, work.write_cycles)
         totals["steps"] += work.steps
         totals["output_wait"] += round(

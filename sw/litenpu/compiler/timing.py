@@ -4,13 +4,13 @@ The compiler makes its choices with it, and `estimate` reports it. Times are in 
 """
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import Compute, Load
-from litenpu.formats.config import POOL_GAP, WORD_BYTES, Config
+from litenpu.formats.config import FUNCTION_GAP, POOL_GAP, WORD_BYTES, Config
 
 COMMAND_GAP = 55
 """From one COMPUTE's last step to the first step of the next."""
@@ -60,6 +60,7 @@ class Transfer:
     cycles: float
     rows: int
     ring_rows: int
+    background: bool
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def transfer(load: Load, board: Board) -> Transfer:
     size = round(rows * _moved(WORD_BYTES, *row))
     moved = rows * _moved(max(WORD_BYTES, board.port_bits // 8), *row)
     cycles = max(moved / bandwidth(board), rows * ROW_CYCLES)
-    return Transfer(size, cycles, rows, load.ring_rows)
+    return Transfer(size, cycles, rows, load.ring_rows, load.background)
 
 
 def work(command: Compute, steps: Sequence[int], board: Board) -> Work:
@@ -109,6 +110,7 @@ def work(command: Compute, steps: Sequence[int], board: Board) -> Work:
         for length, count in Counter(lengths[:-1]).items()
     )
     row_cycles += RING_ROW_GAP if command.ring_bytes else 0
+    row_cycles += groups * FUNCTION_GAP if command.function else 0
     write_bytes, write_cycles = _writes(command, board)
     overhead = COMMAND_GAP + (WRITE_DRAIN if write_bytes else 0)
     return Work(
@@ -128,6 +130,14 @@ def _writes(command: Compute, board: Board) -> tuple[int, float]:
     """The bytes that a COMPUTE writes to DRAM, and the cycles for which that takes the port."""
     if not command.to_dram or command.hold:
         return 0, 0.0
+    if command.function:
+        lines, size = command.rows * command.pixels, command.out_pixels * command.out_pixel_step
+        touched = _moved(
+            board.port_bits // 8, command.address, size, command.out_row_step, command.out_group_step
+        )
+        return lines * size, lines * min(touched, max(size, command.out_group_step or touched)) / bandwidth(
+            board
+        )
     pixels = command.rows // command.pool_height * command.out_pixels
     whole, tail = command.group_width << command.wide_output, command.tail << command.wide_output
     groups, step, dram = command.groups, command.out_pixel_step, dram_of(board)
@@ -152,6 +162,29 @@ def _group_cycles(command: Compute, steps: int, columns: int, config: Config) ->
     return (command.pixels - command.warmup) * max(steps, drain) + command.warmup * steps
 
 
+class _Queue:
+    """Unfinished loads, as the `cycles` for which they still need the DRAM."""
+
+    def __init__(self) -> None:
+        self._ends, self._done = [0.0], 0.0
+
+    @property
+    def cycles(self) -> float:
+        return self._ends[-1] - self._done
+
+    def add(self, cycles: float) -> None:
+        self._ends.append(self._ends[-1] + cycles)
+
+    def run(self, cycles: float) -> float:
+        """Let it have the DRAM for up to so long. Gives what it used."""
+        before, self._done = self._done, min(self._done + max(0.0, cycles), self._ends[-1])
+        return self._done - before
+
+    def await_all_but(self, count: int) -> float:
+        before, self._done = self._done, max(self._done, self._ends[max(0, len(self._ends) - 1 - count)])
+        return self._done - before
+
+
 class Timeline:
     """Takes a program's commands in order. `ends` holds the cycle at which each COMPUTE finishes.
 
@@ -166,7 +199,7 @@ class Timeline:
         ahead = min(program_bytes or 0, PROGRAM_AHEAD)
         self._unfetched = math.inf if program_bytes is None else program_bytes - ahead
         self._now = ahead / self._rate
-        self._queue: deque[float] = deque()
+        self._queue, self._backlog = _Queue(), _Queue()
         self._fetching = 0.0
         self._running: Work | None = None
         self._ring: Transfer | None = None
@@ -178,19 +211,20 @@ class Timeline:
         if transfer.ring_rows:
             self._ring = transfer
         else:
-            self._queue.append(transfer.cycles + (0 if self._queue else DRAM_LATENCY))
+            latency = 0 if self._queue.cycles or self._backlog.cycles else DRAM_LATENCY
+            (self._backlog if transfer.background else self._queue).add(transfer.cycles + latency)
 
-    def compute(self, work: Work, wait: int = 0) -> None:
+    def compute(self, work: Work, wait: int = 0, backlog: int = 0) -> None:
         self._fetch(Compute.SIZE)
         self._settle()
-        while len(self._queue) > (0 if self._ring else wait):
-            self._now += self._queue.popleft()
+        refilling = self._backlog.await_all_but(backlog)
+        self._now += refilling + self._queue.await_all_but(0 if self._ring or refilling else wait)
         self._running = work
 
     def finish(self) -> float:
         """The cycle at which the program ends."""
         self._settle()
-        return self._now + sum(self._queue)
+        return self._now + self._queue.cycles + self._backlog.cycles
 
     def _fetch(self, size: int) -> None:
         self._fetching += max(0, min(size, self._unfetched)) / self._rate
@@ -208,20 +242,18 @@ class Timeline:
             last_row = work.cycles / work.rows
             exposed = DRAM_LATENCY + max(0.0, last_row - work.write_cycles / work.rows)
             duration = max(_ring_cycles(work, self._ring), traffic + exposed)
-            idle = min(duration - traffic, last_row)  # The ring holds up the loads behind it.
+            idle = duration - traffic
+            behind = min(idle, last_row)  # The ring holds up the loads behind it.
             self._ring = None
         else:
             turns = work.write_cycles + self._turn if work.write_bytes else 0.0
-            reading = min(sum(self._queue), turns)
+            reading = min(self._queue.cycles, turns)
             traffic += reading * self._turning
             duration = max(work.cycles, traffic + reading)
-            idle = duration - traffic
+            idle = behind = duration - traffic
         self._now += duration
         self.ends.append(self._now)
-        while self._queue and idle >= self._queue[0]:
-            idle -= self._queue.popleft()
-        if self._queue:
-            self._queue[0] -= idle
+        self._backlog.run(idle - self._queue.run(behind))
 
 
 def _ring_cycles(work: Work, ring: Transfer) -> float:

@@ -1,14 +1,15 @@
 """Shows that a program gives the same result under any timing that the command format allows.
 
-A load may run at any time from its dispatch until a `wait` forces it to have finished. So it must share no
-byte with any COMPUTE that can run in that span, unless both only read it.
+A load may run at any time from its dispatch until a `wait` or a `backlog` forces it to have finished. So it
+must share no byte with any COMPUTE or any load of the other queue that can run in that span, unless both only
+read it.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from litenpu.emulator import Emulator, output_stage
+from litenpu.emulator import Emulator, functions, output_stage
 from litenpu.emulator.core import Core
 from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Operand, Region, Segment, Target
 from litenpu.formats.config import MAX_DELAY
@@ -35,7 +36,8 @@ def _rows(start, pitch, rows, length):
 
 class CheckedCore(Core):
     def run(self, regions, offset, size):
-        self.running, self.unfinished, self.ring = None, [], None
+        self.running, self.unfinished, self.backlog, self.ring = None, [], [], None
+        self.checked_queues = set()
         super().run(regions, offset, size)
 
     def load(self, load, regions):
@@ -57,11 +59,18 @@ class CheckedCore(Core):
         if self.running is not None:
             assert footprint.clash(self.running) is None, "a load races with the COMPUTE before it"
         self.ring = load if is_ring else None
-        self.unfinished.append(footprint)
+        own, other = (self.backlog, self.unfinished) if load.background else (self.unfinished, self.backlog)
+        assert all(footprint.clash(each) is None for each in other), (
+            "a load races with one of the other queue"
+        )
+        own.append(footprint)
+        self.checked_queues |= {load.background} if load.checked else set()
+        assert len(self.checked_queues) <= 1, "the data CRC depends on the timing"
 
     def compute(self, command, regions):
         assert bool(command.span) == (self.ring is not None), "a RING and its COMPUTE do not pair up"
         self.unfinished = self.unfinished[-command.wait :] if command.wait else []
+        self.backlog = self.backlog[-command.backlog :] if command.backlog else []
         self.running = footprint = self._footprint(command)
         if self.ring is not None:
             assert command.wait >= 1, "a COMPUTE waits for its own ring to finish"
@@ -69,7 +78,7 @@ class CheckedCore(Core):
             assert filled.clash(Footprint({}, footprint.writes)) is None, (
                 "a COMPUTE writes to its ring or source"
             )
-        for load in self.unfinished:
+        for load in self.unfinished + self.backlog:
             assert load.clash(footprint) is None, "a COMPUTE races with a load that it does not wait for"
         assert Footprint(footprint.reads, {}).clash(Footprint({}, footprint.writes)) is None, (
             "reads its output"
@@ -90,20 +99,30 @@ class CheckedCore(Core):
             Target.SEGMENTS: _rows(command.segment * Segment.SIZE, 0, 1, segments * Segment.SIZE),
             Target.WEIGHTS: (np.unique(words)[:, None] * config.macs + np.arange(config.macs)).ravel(),
         }
+        written_space = (command.region,) if command.to_dram else Target.MAP
         if command.hold:
             assert (command.rows, command.groups, command.pixels) == (1, 1, 1)
             return Footprint(reads, {})
+        if command.function:
+            entry = config.lanes * CONSTANT.size
+            reads[Target.CONSTANTS] = _rows(command.constant * entry, 0, 1, command.groups * entry)
+            reads[Target.TABLES] = functions.table_bytes(walk, self.memories)
+            rows = _rows(command.address, command.out_row_step, command.rows, 1)
+            line = _rows(
+                0, command.out_group_step, command.pixels, command.out_pixels * command.out_pixel_step
+            )
+            return Footprint(reads, {written_space: (rows[:, None] + line).ravel()})
         constants = output_stage.constant_indices(command, config).ravel()
         reads[Target.CONSTANTS] = (
             constants[: len(constants) - command.group_width + command.tail] * CONSTANT.size
         )
-        if command.lookup:
+        if command.lookup or command.two_sided:
             reads[Target.TABLES] = _rows(command.table * TABLE_BYTES, 0, 1, TABLE_BYTES)
         if command.pool and command.pool_height > 1:
             slots = command.groups * command.out_pixels * -(-command.group_width // config.lanes)
             assert slots <= config.pool_slots, "the pool memory overflows"
         written = output_stage.addresses(command)[0].ravel()
-        return Footprint(reads, {(command.region,) if command.to_dram else Target.MAP: written})
+        return Footprint(reads, {written_space: written})
 
     def _inputs(self, command, walk):
         """The map bytes on which some result depends."""

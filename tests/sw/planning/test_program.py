@@ -116,7 +116,8 @@ def test_a_total_too_wide_for_the_pool_has_no_reciprocal():
 @pytest.mark.parametrize(
     ("opcode", "change", "complaint"),
     [
-        (Opcode.COMPUTE, lambda c: {"wait": c.wait + 1}, "does not wait for"),
+        (Opcode.COMPUTE, lambda c: {"backlog": c.backlog + 1}, "does not wait for"),
+        (Opcode.LOAD, lambda c: {"checked": True}, "the data CRC"),
         (Opcode.LOAD, lambda c: {"barrier": 0}, "races with the COMPUTE before it"),
         (Opcode.COMPUTE, lambda c: {"span": max(0, c.span - 1)}, None),
     ],

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from litenpu.compiler.emission.linking import Linked
+from litenpu.compiler.emission.linking import Linked, in_order
 from litenpu.compiler.emission.residency import Refill
 from litenpu.compiler.layers import CpuKernel
 from litenpu.compiler.plan import Plan
@@ -28,6 +28,16 @@ class Store:
     def load(self, target: Target, data: bytes, destination: int) -> Load:
         address, length = self.add(data), aligned(len(data))
         return Load(target=target, checked=True, address=address, length=length, destination=destination)
+
+    def refill(self, refill: Refill) -> Load:
+        whole, part = self.load(refill.target, refill.data, refill.address), refill.part
+        return replace(
+            whole,
+            background=True,
+            address=whole.address + part.start,
+            length=aligned(len(part)),
+            destination=refill.address + part.start,
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Code:
 
 def emit(plan: Plan) -> Code:
     linked, store = Linked(plan), Store(bytes(plan.sizes[Region.IMAGE]))
-    chosen, leads = linked.residencies, linked.leads(linked.residencies)
+    chosen, refills = linked.residencies, linked.refills(linked.residencies)
     for buffer, location in plan.locations.items():
         if buffer.data is not None:
             store.data[location.offset : location.offset + len(buffer.data)] = buffer.data
@@ -65,22 +75,23 @@ def emit(plan: Plan) -> Code:
     def program(span: range) -> Program:
         commands, layers = list[Command](), list[int]()
         for index in span:
-            draft, lead = linked.drafts[index], leads[index]
-            for load, barrier in lead.loads:
-                own = store.load(load.target, load.data, load.address) if isinstance(load, Refill) else load
+            draft, fetches = linked.drafts[index], linked.fetches[index]
+            for load, barrier in in_order(fetches, refills[index]):
+                own = store.refill(load) if isinstance(load, Refill) else load
                 commands.append(replace(own, barrier=barrier))
             weight, constant, segment, table = (each.place(index) for each in chosen)
             commands.append(
                 replace(
                     draft.command,
-                    wait=lead.wait,
+                    wait=fetches.unfinished,
+                    backlog=refills[index].unfinished,
                     weight=weight,
                     constant=constant,
                     segment=segment,
                     table=table,
                 )
             )
-            layers += [draft.layer] * (len(lead.loads) + 1)
+            layers += [draft.layer] * (len(commands) - len(layers))
         return Program(StepKind.CORE, commands, layers)
 
     setup = [store.load(each.memory.target, each.resident_data(), 0) for each in chosen if each.resident]

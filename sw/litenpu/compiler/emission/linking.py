@@ -1,30 +1,42 @@
 """Orders loads around computes: each is issued as early as is safe."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import Draft, drafts
 from litenpu.compiler.emission.residency import Refill, Residency, memories, residencies
+from litenpu.compiler.emission.users import Users
 from litenpu.compiler.layers import Buffer, CpuKernel
 from litenpu.compiler.plan import Plan
-from litenpu.formats.commands import LOAD_QUEUE, Load
+from litenpu.formats.commands import LOAD_QUEUE, Load, background_queue
 from litenpu.formats.image import aligned
 
-LOADS_AHEAD = LOAD_QUEUE - 2
-"""Most loads that are queued before the COMPUTE ahead of theirs, so that a full queue never holds it up."""
+FREE_LOADS, DISPATCH_CYCLES = 2, 40
+"""A lead takes so many early loads, and one more for every so many cycles of the COMPUTE before it."""
 
-LOOK_BACK = 4
-"""How many computes a load into the map memory may overtake."""
+LoadT = TypeVar("LoadT", Load, Refill)
 
 
 @dataclass
-class Lead:
-    """The loads just before a COMPUTE, each with whether it needs a barrier, and the COMPUTE's `wait`."""
+class Lead(Generic[LoadT]):
+    """One queue's loads just before a COMPUTE, and how many of the queue may be unfinished at its start."""
 
-    loads: list[tuple[Refill | Load, bool]] = field(default_factory=list)
-    wait: int = 0
+    early: list[LoadT] = field(default_factory=list)
+    late: list[LoadT] = field(default_factory=list)
+    """These wait for the COMPUTE before, since the first of them does."""
+    unfinished: int = 0
+
+
+def in_order(fetches: Lead[Load], refills: Lead[Refill]) -> Iterator[tuple[Load | Refill, bool]]:
+    """The loads of both queues as they are dispatched, each with whether it has a barrier."""
+    late: list[Load | Refill] = [*refills.late, *fetches.late]
+    yield from ((load, False) for load in fetches.early)
+    yield from ((refill, False) for refill in refills.early)
+    yield from zip(late, itertools.chain([True], itertools.repeat(False)), strict=False)
 
 
 class Linked:
@@ -47,7 +59,8 @@ class Linked:
             else:
                 self.steps.append(range(start, len(self.drafts)))
 
-        self._board, self._hazards = plan.board, _map_hazards(self.drafts)
+        self._board = plan.board
+        self.fetches = self._leads(_map_hazards(self.drafts), LOAD_QUEUE)
         self._cost = functools.cache(self._transfer)
         choices = [list(residencies(memory, self.drafts, cascades)) for memory in memories(plan.board.config)]
         self.residencies = chosen = [options[0] for options in choices]
@@ -60,48 +73,69 @@ class Linked:
     def ends(self, chosen: Sequence[Residency]) -> list[float]:
         """The cycle at which each draft ends, by the cost model."""
         timeline = timing.Timeline(self._board)
-        for draft, lead in zip(self.drafts, self.leads(chosen), strict=True):
-            for load, barrier in lead.loads:
-                timeline.load(self._cost(load if isinstance(load, Load) else len(load.data)), barrier)
-            timeline.compute(draft.cost, lead.wait)
+        for draft, fetches, refills in zip(self.drafts, self.fetches, self.refills(chosen), strict=True):
+            for load, barrier in in_order(fetches, refills):
+                timeline.load(self._cost(load if isinstance(load, Load) else len(load.part)), barrier)
+            timeline.compute(draft.cost, fetches.unfinished, refills.unfinished)
         timeline.finish()
         return timeline.ends
 
     def _transfer(self, load: Load | int) -> timing.Transfer:
-        return timing.transfer(load if isinstance(load, Load) else Load(length=aligned(load)), self._board)
+        own = load if isinstance(load, Load) else Load(length=aligned(load), background=True)
+        return timing.transfer(own, self._board)
 
-    def leads(self, chosen: Sequence[Residency]) -> list[Lead]:
-        """Loads keep the order of their need. One in lead n runs beside COMPUTE n - 1, or after it."""
-        leads = [Lead() for _ in self.drafts]
+    def refills(self, chosen: Sequence[Residency]) -> list[Lead[Refill]]:
+        """The leads of the background queue."""
+        needs = [
+            [(refill, refill.after) for each in chosen for refill in each.refills.get(index, ())]
+            for index in range(len(self.drafts))
+        ]
+        return self._leads(needs, background_queue(self._board.config))
+
+    def _leads(self, needs: Sequence[Iterable[tuple[LoadT, int]]], depth: int) -> list[Lead[LoadT]]:
+        """`needs` has each draft's loads, with the draft that must finish before each may start.
+
+        Loads keep the order of their need. One in lead n runs beside COMPUTE n - 1, or after it. They are
+        never so far ahead that a full queue holds up a COMPUTE.
+        """
+        leads = [Lead[LoadT]() for _ in self.drafts]
+        overtaking = [0] * (len(leads) + 1)
         for program in (step for step in self.steps if isinstance(step, range)):
             needers: list[int] = []
             position = program.start
             for index in program:
-                refills = (each.refills[index] for each in chosen if index in each.refills)
-                loads = [*((refill, refill.after) for refill in refills), *self._hazards[index]]
-                for load, after in sorted(loads, key=lambda pair: pair[1]):
+                for load, after in sorted(needs[index], key=lambda pair: pair[1]):
                     ready = after + 2 if after >= program.start else program.start
-                    queued = needers[-LOADS_AHEAD] + 1 if len(needers) >= LOADS_AHEAD else 0
+                    queued = needers[-depth] + 1 if len(needers) >= depth else 0
                     position = min(max(position, ready, queued), index)
+                    cover = self.drafts[position - 1].cost.cycles if position > program.start else 0
+                    position += (
+                        position < index
+                        and len(leads[position].early) >= FREE_LOADS + cover // DISPATCH_CYCLES
+                    )
+                    (leads[position].late if ready > position else leads[position].early).append(load)
                     ring = isinstance(load, Load) and load.ring_rows > 0
-                    leads[position].loads.append((load, ready > position and not ring))
-                    for overtaken in range(position, index + ring):
-                        leads[overtaken].wait += 1
+                    overtaking[position] += 1
+                    overtaking[index + ring] -= 1
                     needers.append(index)
                     position += ring
+        for lead, count in zip(leads, itertools.accumulate(overtaking), strict=False):
+            lead.unfinished = count
         return leads
 
 
-def _map_hazards(every: Sequence[Draft]) -> list[list[tuple[Refill | Load, int]]]:
+def _map_hazards(every: Sequence[Draft]) -> list[list[tuple[Load, int]]]:
     """Each draft's loads, with the last draft that writes their source or touches their destination."""
     writers: dict[Buffer, int] = {}
-    hazards: list[list[tuple[Refill | Load, int]]] = []
+    hazards, users = [], Users()
     for index, draft in enumerate(every):
-        recent = range(max(0, index - LOOK_BACK), index)
-        hazards.append([])
-        for buffer, load, span in draft.fetches:
-            users = [i for i in recent if every[i].touches(span)]
-            after = index if load.ring_rows else max(recent.start - 1, writers.get(buffer, -1), *users)
-            hazards[-1].append((load, after))
+        hazards.append(
+            [
+                (load, index if load.ring_rows else max(writers.get(buffer, -1), users.last(span)))
+                for buffer, load, span in draft.fetches
+            ]
+        )
+        for span in draft.spans:
+            users.note(span, index)
         writers[draft.writes] = index
     return hazards

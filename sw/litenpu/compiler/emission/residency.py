@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenpu.compiler.emission.drafts import Draft, overlap
+from litenpu.compiler.emission.users import Users
 from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Segment, Target, memory_bytes
 from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.image import aligned
@@ -37,22 +38,23 @@ def memories(config: Config) -> list[Memory]:
 
 
 class Refill(NamedTuple):
-    """A load of `data` into a memory, which may start once draft `after` has finished."""
+    """A load of `part` of the `data` that lies at `address`. It may start once draft `after` is over."""
 
     target: Target
     data: bytes
     address: int
+    part: range
     after: int
 
 
 @dataclass(frozen=True)
 class Residency:
-    """How one memory is used: what stays in it, and for each draft its data's address and its refill."""
+    """How one memory is used: what stays in it, and for each draft its data's address and its refills."""
 
     memory: Memory
     resident: Mapping[bytes, int]
     addresses: Mapping[int, int]
-    refills: Mapping[int, Refill]
+    refills: Mapping[int, Sequence[Refill]]
 
     def place(self, draft: int) -> int:
         return self.addresses.get(draft, 0) // self.memory.unit
@@ -104,22 +106,28 @@ def _stream_the_rest(memory: Memory, uses: Mapping[int, bytes], staying: Sequenc
         resident[data] = floor
         floor += memory.footprint(data)
     addresses, refills = {}, {}
-    present: dict[bytes, tuple[range, int]] = {}
-    cursor, evicted = floor, -1
+    present: dict[bytes, range] = {}
+    readers, latest = Users(), range(floor, floor)
+    cursor = floor
     for index, data in uses.items():
         if data in resident:
             addresses[index] = resident[data]
             continue
-        if data in present:
-            span = present[data][0]
-        else:
+        if data not in present:
             size = memory.footprint(data)
-            cursor = cursor if cursor + size <= memory.size else floor
             span = range(cursor, cursor + size)
-            cursor = span.stop
-            for other in [other for other, (held, _) in present.items() if overlap(held, span)]:
-                evicted = max(evicted, present.pop(other)[1])
-            refills[index] = Refill(memory.target, data, span.start, evicted)
-        present[data] = span, index
-        addresses[index] = span.start
+            if span.stop > memory.size:
+                ends = range(floor, floor + size), range(memory.size - size, memory.size)
+                span = min(
+                    ends, key=lambda end: max(0, min(end.stop, latest.stop) - max(end.start, latest.start))
+                )
+            present = {other: held for other, held in present.items() if not overlap(held, span)}
+            present[data], cursor = span, span.stop
+            refills[index] = [
+                Refill(memory.target, data, span.start, part, after)
+                for part, after in readers.parts(range(span.start, span.start + len(data)))
+            ]
+        latest = present[data]
+        readers.note(latest, index)
+        addresses[index] = latest.start
     return Residency(memory, resident, addresses, refills)
