@@ -69,6 +69,7 @@ def allocations(plan: Plan, code: Code) -> Iterator[image.Allocation]:
         for choice in group.choices:
             for buffer in (*choice.layer.reads, choice.layer.writes):
                 lives[buffer] = lives.get(buffer, (first,))[0], last
+            lives |= dict.fromkeys(group.locations, (first, last))
             if spans := [span for cut in choice.cuts for span in cut.buffers]:
                 start, stop = min(span.start for span in spans), max(span.stop for span in spans)
                 yield image.Allocation("line buffer", choice.layer.name, start, stop - start, first, last)

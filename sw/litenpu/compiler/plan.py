@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from textwrap import indent
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -166,9 +166,6 @@ class Turn:
     rows: range
     brings: tuple[tuple[View, View], ...] = ()
     """Parts of maps in DRAM that are loaded first, each with its place in a ring."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.member, self.cut, self.rows))
 
 
 @dataclass(frozen=True)

@@ -78,15 +78,6 @@ def test_the_plan_says_why_there_is_no_cascade(shape, channels, reason):
     assert line.startswith("  no cascade by rows") and line.endswith(reason)
 
 
-def test_a_cascade_is_dropped_if_its_input_loses_its_place_on_chip():
-    """The ring fits only while the input needs no tiles, and it leaves no room for the input itself."""
-    sketch, board = Sketch(), board_with(rows=8, cols=8, lanes=2, weight_bytes=65536, map_bytes=16384)
-    wide = sketch.convolution(sketch.convolution(sketch.input(28, 42, 8), 8), 128)
-    network = sketch.network(sketch.convolution(wide, 8, Window((3, 3), padding=(1, 1))))
-    assert "was no faster or did not fit" in str(make_plan(network, board))
-    assert_exact(network, board)
-
-
 def test_layers_whose_weights_do_not_fit_together_take_turns_on_channels():
     sketch = Sketch()
     wide = sketch.convolution(sketch.convolution(sketch.input(4, 4, 8), 48), 384)
@@ -101,7 +92,8 @@ def test_a_map_that_others_read_is_no_ring():
     sketch = Sketch()
     wide = sketch.convolution(sketch.input(41, 20, 8), 48)
     network = sketch.network(sketch.pool(wide, Pool.MAX, Window((3, 3))), wide)
-    assert sizes(make_plan(network, SLOW_DRAM)) == [1, 1]
+    assert make_plan(network, SLOW_DRAM).locations[wide.buffer].region is Region.OUTPUT
+    assert_exact(network, SLOW_DRAM)
 
 
 def test_maps_that_fit_need_no_cascade():

@@ -1,10 +1,9 @@
 """From layers to a plan: fit them to the core, group them, place their maps, and cut each one."""
 
-from collections.abc import Mapping
-
 from litenpu.compiler.layers import Layer, Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
+from litenpu.compiler.planning.cascades.search import Outline
 from litenpu.compiler.planning.fitting import fit_layers
 from litenpu.compiler.planning.grouping import Alone, Grouping, check_room
 from litenpu.compiler.planning.placement import Placement
@@ -29,14 +28,15 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
     crowded = weights > CROWDED_SHARE * board.config.weight_bytes
     known: dict[object, Group] = {}
 
-    def plan_with(cascades: Mapping[int, Grouping]) -> Plan:
-        """`cascades` are by their first layer. Every other layer runs alone."""
+    def plan_with(outline: Outline | None) -> Plan:
+        """Without an outline every layer runs alone, and every map that fits stays on chip."""
+        cascades, on_chip = outline or ({}, None)
         groupings: dict[int, Grouping] = {}
         first = 0
         while first < len(layers):
             groupings[first] = cascades.get(first) or Alone(layers[first])
             first += len(groupings[first].layers)
-        placement = Placement(network, list(groupings.values()), board.config, keep_all=not fuse)
+        placement = Placement(network, list(groupings.values()), board.config, not fuse, on_chip)
         check_size(weights + sum(placement.sizes.values()), board)
         groups, locations, commands = [], placement.locations, 0
         for index, (first, grouping) in enumerate(groupings.items()):
@@ -56,7 +56,7 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
         return Plan(board, tuple(groups), locations, placement.sizes)
 
     try:
-        alone = plan_with({})
+        alone = plan_with(None)
     except Unfit as unfit:
         raise InputError(
             f"At layer {layers[unfit.layer].name!r} the model does not fit this core, because {unfit}; "

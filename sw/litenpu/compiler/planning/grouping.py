@@ -17,10 +17,14 @@ Remote = Callable[[Buffer], bool]
 
 
 class Grouping(Protocol):
-    """Layers that are to run together. Only the last writes a buffer that outlives them."""
+    """Layers that are to run together."""
 
     @property
     def layers(self) -> Sequence[Layer | CpuKernel]: ...
+
+    @property
+    def inner(self) -> Sequence[Buffer]:
+        """The buffers that no other layers use, and that it finds a place for itself."""
 
     def need(self, remote: Remote, config: Config) -> int:
         """The map memory that placement has to leave free for them."""
@@ -40,6 +44,10 @@ class Alone:
     @property
     def layers(self) -> Sequence[Layer | CpuKernel]:
         return [self.layer]
+
+    @property
+    def inner(self) -> Sequence[Buffer]:
+        return ()
 
     def need(self, remote: Remote, config: Config) -> int:
         """Room for a few rows of each input that comes from DRAM."""

@@ -1,6 +1,6 @@
 """Where each buffer lies: in the map memory while it fits, or else in DRAM."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Network
 from litenpu.compiler.plan import Location
@@ -19,20 +19,27 @@ LONGEST_STAY = 64
 class Placement:
     """Places maps in the order of their birth, always leaving each group the workspace that it needs.
 
-    With `keep_all`, every buffer has DRAM of its own, so that all can be read after a run.
+    With `keep_all`, every buffer has DRAM of its own, so that all can be read after a run. `on_chip` names
+    the only maps that may stay.
     """
 
-    def __init__(self, network: Network, groups: Sequence[Grouping], config: Config, keep_all: bool) -> None:
+    def __init__(
+        self,
+        network: Network,
+        groups: Sequence[Grouping],
+        config: Config,
+        keep_all: bool,
+        on_chip: Collection[Buffer] | None = None,
+    ) -> None:
         self.locations: dict[Buffer, Location] = {}
         self.sizes = {Region.IMAGE: HEADER.size, Region.SCRATCH: 0, Region.INPUT: 0, Region.OUTPUT: 0}
-        self._groups, self._config = groups, config
+        self._groups, self._config, self._on_chip = groups, config, on_chip
         self._live: list[list[range]] = [[] for _ in groups]
 
         lifetimes: dict[Buffer, range] = {}
         for index, group in enumerate(groups):
-            inner = {layer.writes for layer in group.layers[:-1]}
             used = (buffer for layer in group.layers for buffer in (*layer.reads, layer.writes))
-            for buffer in (buffer for buffer in used if buffer not in inner):
+            for buffer in (buffer for buffer in used if buffer not in group.inner):
                 birth = lifetimes[buffer].start if buffer in lifetimes else index
                 lifetimes[buffer] = range(birth, index + 1)
         self._append(Region.INPUT, (binding.buffer for binding in network.inputs), "it is an input")
@@ -52,7 +59,7 @@ class Placement:
             why = "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer, lifetime)
             if why:
                 in_scratch = {b: span for b, span in in_scratch.items() if lifetimes[b].stop > lifetime.start}
-                size = aligned(buffer.size, ALIGNMENT)
+                size = footprint(buffer)
                 start = next(gap for gap in _gaps(in_scratch.values(), 1 << 62) if len(gap) >= size).start
                 in_scratch[buffer] = range(start, start + size)
                 self.locations[buffer] = Location(Region.SCRATCH, start, why)
@@ -75,15 +82,17 @@ class Placement:
             return "it is needed for too long"
 
         def remote(other: Buffer) -> bool:
-            return other is not buffer and (
-                other not in self.locations or self.locations[other].region is not None
-            )
+            if other in self.locations:
+                return self.locations[other].region is not None
+            return other not in (self._on_chip or [buffer])
 
-        size, total = aligned(buffer.size, ALIGNMENT), self._config.map_bytes
+        size, total = footprint(buffer), self._config.map_bytes
         gaps = _gaps({span for index in lifetime for span in self._live[index]}, total)
         starts = [start for gap in gaps if len(gap) >= size for start in (gap.start, gap.stop - size)]
         if not starts:
             return f"it has {size:,} bytes, and {max(map(len, gaps)):,} are free in the map memory"
+        if self._on_chip is not None and buffer not in self._on_chip:
+            return f"the map memory has better uses than its {size:,} bytes"
         needs = {index: self._groups[index].need(remote, self._config) for index in lifetime}
         # Near either end, a map leaves the free memory in one piece.
         for start in sorted(starts, key=lambda start: min(start, total - size - start)):
@@ -94,6 +103,10 @@ class Placement:
                     self._live[index].append(span)
                 return ""
         return f"its {size:,} bytes would leave too little of the map memory for rings and tiles"
+
+
+def footprint(buffer: Buffer) -> int:
+    return aligned(buffer.size, ALIGNMENT)
 
 
 def _gaps(spans: Iterable[range], size: int) -> list[range]:

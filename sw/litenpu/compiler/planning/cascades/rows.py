@@ -1,139 +1,175 @@
 """A cascade by rows: layers take turns on a few rows each, and every map between them is a ring."""
 
-import bisect
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from litenpu.compiler.layers import Layer, View, Y
+import numpy as np
+
+from litenpu.compiler.layers import Buffer, Layer, View, Y
 from litenpu.compiler.plan import Choice, Group, Location, Turn, Unfit, count
+from litenpu.compiler.planning.cascades.costs import Costs, Demand
+from litenpu.compiler.planning.cascades.rounds import Counts, Rounds
+from litenpu.compiler.planning.cascades.staging import check_in_step, staged
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
 from litenpu.compiler.planning.sizing import Site, group_bytes
 from litenpu.formats.commands import Target, memory_bytes
 from litenpu.formats.config import Config
 
-TALLEST_BAND = 32
+PASS_SHARE = 8
+"""A pass in a cascade has about one part in so many of the weight memory."""
+
+
+class _Way(NamedTuple):
+    """A band, by its place in `Rounds.bands`, and the rows of each ring."""
+
+    band: int
+    slots: dict[Buffer, int]
+    size: int
+    commands: float
+    exposed: float
+    """The cycles of loads that no computing hides."""
+
+
+class _Layout(NamedTuple):
+    """The members of `rounds` are the `loads`, and then the layers as they read what those bring."""
+
+    loads: Sequence[Layer]
+    rounds: Rounds
+    ways: Sequence[_Way]
 
 
 class ByRows:
-    """A band is what the last layer computes in one round. The others compute just what that needs."""
+    """The layers from number `first` on. Those of `inner` are the maps that no others use."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self.layers = layers
-        self._writer = {layer.writes: member for member, layer in enumerate(layers[:-1])}
-        self._rounds = functools.cache(self._follow)
+    def __init__(self, layers: Sequence[Layer], first: int, inner: Sequence[Buffer], costs: Costs) -> None:
+        self.layers, self.inner, self._first, self._costs = layers, inner, first, costs
+        self._own = costs.layers[first : first + len(layers)]
+        written = {layer.writes for layer in layers}
+        read = dict.fromkeys(buffer for layer in layers for buffer in layer.reads)
+        self._inputs = [buffer for buffer in read if buffer not in written]
+        self._kept = [buffer for buffer in read if buffer in written and buffer not in inner]
+        self._layout = functools.cache(self._lay_out)
 
     def __str__(self) -> str:
         return f"by rows, from layer {self.layers[0].name} to layer {self.layers[-1].name}"
 
-    @staticmethod
-    def can_read(reader: Layer, view: View, written: View) -> bool:
-        """Whether `view` takes its rows one by one from those of `written`."""
-        if len(reader.inputs) > 1 and reader.pool_mode:  # Its turns could not end where the ring does.
-            return False
-        within = view.offset % written.row_pitch + view.row_bytes <= written.row_pitch
-        return view.height > 1 and view in reader.streams and view.row_pitch == written.row_pitch and within
+    def check(self, config: Config) -> None:
+        """Raises Unfit for what rules out any longer cascade too."""
+        if any(len(layer.inputs) > 1 and layer.pool_mode for layer in self.layers):
+            raise Unfit("a pool over several inputs cannot stop at the end of a ring")
+        if sum(bool(cost.data[Target.TABLES]) for cost in self._own) > config.tables:
+            raise Unfit("its tables do not fit together")
+        for target in (Target.WEIGHTS, Target.CONSTANTS):
+            sizes = [cost.data[target] for cost in self._own]
+            _check_fit(
+                target, sum(sizes), min(max(sizes), memory_bytes(config)[target] // PASS_SHARE), config
+            )
 
-    def need(self, remote: Remote, config: Config, band: int = 1) -> int:
-        _, slots, tallest = self._rounds(band)
-        rings = sum(rows * layer.output.row_pitch for rows, layer in zip(slots, self.layers, strict=False))
-        return rings + sum(self._tile_room(*pair, remote) for pair in zip(self.layers, tallest, strict=True))
+    def least(self, remote: Remote) -> Demand:
+        """No band does better."""
+        demand = self._costs.computing(self.layers, self._first, lambda b: b not in self.inner and remote(b))
+        return demand.with_commands(len(self.layers), self._costs.board)._replace(at_once=True)
 
-    def commands(self, remote: Remote, room: int, config: Config) -> int:
-        """How many turns the layers take in `room`, which is at least their `need`."""
-        return sum(1 for _ in self._turns(self._band(remote, room, config)))
+    def demand(self, remote: Remote, room: int) -> Demand:
+        return self._best(remote, room)[0]
+
+    def need(self, remote: Remote, config: Config) -> int:
+        return min(way.size for way in self._layout(tuple(filter(remote, self._inputs))).ways)
 
     def plan(self, site: Site) -> Group:
-        config, free, remote = site.board.config, site.workspace, site.in_dram
-        band = self._band(remote, len(free), config)
-        _, slots, tallest = self._rounds(band)
-        rings = {}
-        for layer, rows in zip(self.layers, slots, strict=False):
-            size = rows * layer.output.row_pitch
-            why = f"a ring of {rows} of its {layer.output.height} rows, {size:,} bytes"
-            rings[layer.writes], free = Location(None, free.start, why, size, is_ring=True), free[size:]
-        site = site.within(self.layers, rings)
-        choices = []
-        for layer, rows in zip(self.layers, tallest, strict=True):
-            room = self._tile_room(layer, rows, remote)
-            choices.append(choose(layer, replace(site, workspace=free[:room], band=rows)))
-            free = free[room:]
-        check_data(choices, config)
-        turns = tuple(
-            Turn(member, cut, rows) for member, rows in self._turns(band) for cut in choices[member].cuts
+        _, (loads, rounds, _), way = self._best(site.in_dram, len(site.workspace))
+        rings, free = {}, site.workspace
+        for buffer, rows in way.slots.items():
+            size, total = rows * rounds.pitches[buffer], -(-buffer.size // rounds.pitches[buffer])
+            why = f"a ring of {rows} of its {total} rows, {size:,} bytes"
+            rings[buffer], free = Location(None, free.start, why, size, is_ring=True), free[size:]
+        site = replace(site.within(rounds.layers, rings), workspace=free)
+        members = zip(
+            self.layers, rounds.layers[len(loads) :], rounds.tallest[way.band, len(loads) :], strict=True
         )
-        why = f"in a cascade {self}, which makes {count(band, 'row')} a round"
-        return Group(tuple(choices), turns, rings, why)
-
-    def _band(self, remote: Remote, room: int, config: Config) -> int:
-        """The tallest that fits."""
-        bands = range(1, min(self.layers[-1].output.height, TALLEST_BAND) + 1)
-        return bisect.bisect_right(bands, room, key=lambda band: self.need(remote, config, band))
-
-    def _tile_room(self, layer: Layer, rows: int, remote: Remote) -> int:
-        """Two buffers for what a layer fetches from DRAM for one turn."""
-        views = (
-            view.tidy() for view in layer.inputs if view.buffer not in self._writer and remote(view.buffer)
+        choices = tuple(
+            replace(choose(member, replace(site, band=int(rows))), layer=layer)
+            for layer, member, rows in members
         )
-        return 2 * sum(
-            min(view.height, layer.reach(Y, rows)) * max(view.row_pitch, view.row_bytes) for view in views
-        )
+        _check_data(choices, site.board.config)
+        why = f"in a cascade {self}, which makes {count(int(rounds.tallest[way.band, -1]), 'row')} a round"
+        return Group(choices, tuple(_turns(choices, loads, rounds, way)), rings, why)
 
-    def _reads(self, layer: Layer, rows: range) -> Iterator[tuple[int, range]]:
-        """The earlier members whose results `rows` of `layer` read, with the rows of those."""
-        covered = layer.covers(Y, rows)
-        for view in layer.inputs:
-            low, high = max(covered.start, 0), min(covered.stop, view.height)
-            if view.buffer in self._writer and low < high:
-                first = view.offset // view.row_pitch
-                yield self._writer[view.buffer], range(first + low, first + high)
+    def _best(self, remote: Remote, room: int) -> tuple[Demand, _Layout, _Way]:
+        if any(map(remote, self._kept)):
+            raise Unfit("a map that it both writes and reads is also needed in DRAM")
+        layout = self._layout(tuple(filter(remote, self._inputs)))
+        check_in_step(layout.rounds.layers)
+        if not (ways := [way for way in layout.ways if way.size <= room]):
+            need = min(way.size for way in layout.ways)
+            raise Unfit(f"it needs {need:,} bytes of the map memory, and {max(room, 0):,} are free")
+        least = self.least(remote).plus(0, sum(self._costs.moving(load.output) for load in layout.loads))
+        demands = (least.with_commands(way.commands, self._costs.board).plus(way.exposed) for way in ways)
+        demand, way = min(zip(demands, ways, strict=True), key=lambda pair: pair[0].cycles)
+        return demand, layout, way
 
-    def _follow(self, band: int) -> tuple[list[list[range]], list[int], list[int]]:
-        """Each layer's rows in each round, the rows that each ring holds, and each layer's tallest turn."""
-        layers, height = self.layers, self.layers[-1].output.height
-        done, rounds = [0] * len(layers), []
-        for end in range(band, height + band, band):
-            wanted = [*done[:-1], min(end, height)]
-            for member in reversed(range(len(layers))):
-                if wanted[member] > done[member]:
-                    for writer, rows in self._reads(layers[member], range(done[member], wanted[member])):
-                        wanted[writer] = max(wanted[writer], rows.stop)
-            rounds.append(list(map(range, done, wanted)))
-            done = wanted
-        slots = [1] * (len(layers) - 1)
-        for turns in rounds:
-            for layer, turn in zip(layers, turns, strict=True):
-                for writer, rows in self._reads(layer, turn) if turn else ():
-                    slots[writer] = max(slots[writer], turns[writer].stop - rows.start)
-        return rounds, slots, [max(1, *map(len, turns)) for turns in zip(*rounds, strict=True)]
+    def _lay_out(self, remote: Sequence[Buffer]) -> _Layout:
+        """Each band twice: with room to load the next round's rows early, and without."""
+        loads, layers = staged(self.layers, remote.__contains__)
+        rounds = Rounds([*loads, *layers], [*(load.writes for load in loads), *self.inner])
+        turns = rounds.counts.astype(float)
+        for member, layer in enumerate(rounds.layers):
+            for use in rounds.ends(member):
+                laps = layer.output.height * use.step / rounds.slots[use.view.buffer]
+                turns[:, member] += np.maximum(0, laps - 1) * (1 - 1 / rounds.tallest[:, member])
+        portion = self._costs.board.config.weight_bytes // PASS_SHARE
+        passes = [1 + cost.data[Target.WEIGHTS] // portion for cost in self._own]
+        commands = turns @ ([0.3] * len(loads) + passes) - len(layers)
 
-    def _turns(self, band: int) -> Iterator[tuple[int, range]]:
-        """The window reader follows one input round its ring. At any other ring's end, a new turn begins."""
-        rounds, slots, _ = self._rounds(band)
-        for turns in rounds:
-            for member, (layer, rows) in enumerate(zip(self.layers, turns, strict=True)):
-                views = [layer.output, *layer.inputs * (len(layer.inputs) > 1)]
-                rings = [
-                    (v.offset // v.row_pitch, slots[self._writer[v.buffer]])
-                    for v in views
-                    if v.buffer in self._writer
-                ]
-                ends = [row for row in rows[1:] if any((first + row) % size == 0 for first, size in rings)]
-                for start, stop in zip([rows.start, *ends], [*ends, rows.stop], strict=True):
-                    if start < stop:
-                        yield member, range(start, stop)
+        start, stalls, spare = np.zeros(len(rounds.bands)), 0.0, dict[Buffer, Counts]()
+        for member, load in enumerate(loads):
+            cycles, tallest = self._costs.moving(load.output), rounds.tallest[:, member]
+            start += cycles * rounds.slots[load.writes] / load.output.height
+            readers = [at for at, layer in enumerate(layers) if load.writes in layer.reads]
+            others = *self._own[: readers[0]], *self._own[readers[-1] + 1 :]
+            stalls += max(0, cycles - sum(cost.cycles for cost in others) / 2)
+            spare[load.writes] = np.minimum(rounds.slots[load.writes] + tallest, load.output.height)
+        ways = []
+        for slots, exposed in [(rounds.slots | spare, start), (rounds.slots, start + stalls)][
+            : 1 + bool(loads)
+        ]:
+            table = np.array(list(slots.values()), np.int64).reshape(-1, len(rounds.bands)).T
+            sizes = table @ np.array([rounds.pitches[buffer] for buffer in slots], np.int64)
+            columns = table.tolist(), sizes.tolist(), commands.tolist(), exposed.tolist()
+            for band, (rows, *figures) in enumerate(zip(*columns, strict=True)):
+                ways.append(_Way(band, dict(zip(slots, rows, strict=True)), *figures))
+        return _Layout(loads, rounds, ways)
 
 
-def check_data(choices: Sequence[Choice], config: Config) -> None:
-    """Every round uses all the layers' weights, so they must fit together, with one pass's worth to spare."""
+def _turns(choices: Sequence[Choice], loads: Sequence[Layer], rounds: Rounds, way: _Way) -> Iterator[Turn]:
+    """Loaded rows come with the next turn that reads their ring."""
+    waiting = defaultdict[Buffer, list[tuple[View, View]]](list)
+    for member, rows in rounds.turns(way.band, way.slots):
+        layer = rounds.layers[member]
+        if member < len(loads):
+            source, place = (view.slice(Y, rows.start, len(rows)) for view in (*layer.inputs, layer.output))
+            waiting[layer.writes].append((source, place))
+            continue
+        for cut in choices[member - len(loads)].cuts:
+            brings = tuple(pair for buffer in layer.reads for pair in waiting.pop(buffer, ()))
+            yield Turn(member - len(loads), cut, rows, brings)
+
+
+def _check_data(choices: Sequence[Choice], config: Config) -> None:
     cuts = [cut for choice in choices for cut in choice.cuts]
     if any(cut.terms for cut in cuts):
         raise Unfit("a sum takes several commands")
     needs = [(cut, group_bytes(cut.part, cut.steps, config)) for cut in cuts]
     for target in (Target.WEIGHTS, Target.CONSTANTS, Target.SEGMENTS):
         sizes = [len(groups) * need[target] for cut, need in needs for groups in cut.passes]
-        if sum(sizes) + max(sizes) > memory_bytes(config)[target]:
-            raise Unfit(
-                f"{sum(sizes):,} bytes of {target.name.lower()} and one more pass do not fit together"
-            )
+        _check_fit(target, sum(sizes), max(sizes), config)
+
+
+def _check_fit(target: Target, total: int, largest: int, config: Config) -> None:
+    """Every round uses all the layers' data, so it must fit together, with one pass's worth to spare."""
+    if total + largest > memory_bytes(config)[target]:
+        raise Unfit(f"{total:,} bytes of {target.name.lower()} and one more pass do not fit together")

@@ -1,95 +1,181 @@
-"""Finds the runs of layers that promise to gain from a cascade."""
+"""Chooses the groups of layers and the maps that stay on chip together, since they compete for one memory."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from litenpu.compiler import timing
-from litenpu.compiler.layers import Buffer, Layer
+from litenpu.compiler.layers import Buffer, CpuKernel, Layer
 from litenpu.compiler.plan import Plan, Unfit
 from litenpu.compiler.planning.cascades.channels import ByChannels
-from litenpu.compiler.planning.cascades.rows import ByRows, check_data
-from litenpu.compiler.planning.grouping import check_room
-from litenpu.formats.commands import Compute, Region
+from litenpu.compiler.planning.cascades.costs import Clock, Costs, Demand
+from litenpu.compiler.planning.cascades.rows import ByRows
+from litenpu.compiler.planning.grouping import Alone, Grouping, Remote
+from litenpu.compiler.planning.placement import LONGEST_STAY, footprint
+from litenpu.formats.commands import Region
 
-LONGEST = 6
+LONGEST = 14
 """Most layers in a cascade."""
 
+BEAM = 6
+"""How many sets of maps on chip are followed up from each layer."""
+
+MOST_RESULTS = 3
+"""Most results of one group that may stay on chip."""
+
+LEAST_GAIN = 0.02
+"""The share of its own cycles that a cascade must promise to save."""
+
 Cascade = ByRows | ByChannels
+Maps = frozenset[Buffer]
 
 
-def find_cascades(alone: Plan) -> tuple[dict[int, Cascade], dict[Buffer, str]]:
-    """The cascades that promise to save the most over a plan without any, by their first layer; and for each
-    map that could be in one, what to say if it ends up in none.
+class Outline(NamedTuple):
+    """The cascades by their first layer, and the maps that are to stay on chip whole."""
 
-    The promise is rough: the DRAM traffic of the inner maps, less the overhead of the added commands.
-    """
-    layers, config, rate = alone.layers, alone.board.config, timing.bandwidth(alone.board)
-    uses = Counter(buffer for layer in layers for buffer in (*layer.reads, layer.writes))
+    cascades: Mapping[int, Grouping]
+    on_chip: Maps
 
-    def remote(buffer: Buffer) -> bool:
-        return alone.locations[buffer].region is not None
 
-    def gain(cascade: Cascade, first: int) -> float:
-        inner = [layer.writes for layer in cascade.layers[:-1]]
-        outer = {b for layer in cascade.layers for b in (*layer.reads, layer.writes) if b not in inner}
-        # A map that takes most of the map memory sends its neighbour to DRAM, which is as bad.
-        crowding = any(alone.locations[buffer].region is Region.SCRATCH for buffer in (*inner, *outer))
-        wide = [b for b in inner if remote(b) or (crowding and 2 * b.size > config.map_bytes)]
-        room = config.map_bytes - sum(
-            b.size for b in outer if not remote(b) and 2 * b.size <= config.map_bytes
+class _Path(NamedTuple):
+    """A way through the layers so far. Its last group starts at layer `first`, and keeps `born` on chip."""
+
+    clock: Clock
+    before: "_Path | None" = None
+    first: int = 0
+    cascade: Cascade | None = None
+    born: Sequence[Buffer] = ()
+
+
+class Search:
+    """Dynamic programming over the layers, in which a state is the set of maps on chip between two groups."""
+
+    def __init__(self, alone: Plan) -> None:
+        self._layers, self._config, self._costs = alone.layers, alone.board.config, Costs(alone)
+        self._lives: dict[Buffer, range] = {}
+        for index, layer in enumerate(self._layers):
+            for buffer in (*layer.reads, layer.writes):
+                self._lives[buffer] = range(self._lives.get(buffer, range(index, 0)).start, index + 1)
+        self._in_dram = {b for b in self._lives if alone.locations[b].region not in (None, Region.SCRATCH)}
+        kernels = (layer for layer in self._layers if isinstance(layer, CpuKernel))
+        self._in_dram.update(buffer for kernel in kernels for buffer in (*kernel.reads, kernel.writes))
+        self._ending = functools.cache(self._cascades_to)
+        self.refused: dict[Grouping, str] = {}
+        """Cascades that are not to be chosen, and why."""
+
+    def best(self) -> Outline:
+        paths: list[dict[Maps, _Path]] = [{frozenset(): _Path(Clock())}]
+        for stop in range(1, len(self._layers) + 1):
+            found: dict[Maps, _Path] = {}
+            for first, cascade in [(stop - 1, None), *self._ending(stop)]:
+                if cascade not in self.refused:
+                    self._extend(paths[first], range(first, stop), cascade, found)
+            ranked = sorted(found, key=lambda maps: (bool(maps), found[maps].clock.rank))
+            paths.append({maps: found[maps] for maps in ranked[:BEAM]})
+        cascades, on_chip, path = {}, set[Buffer](), paths[-1][frozenset()]
+        while path.before:
+            on_chip.update(path.born)
+            if path.cascade:
+                cascades[path.first] = path.cascade
+            path = path.before
+        return Outline(cascades, frozenset(on_chip))
+
+    def why_not(self, buffer: Buffer) -> str:
+        """Why the shortest cascade that would have a map as a ring is in no plan."""
+        life = self._lives[buffer]
+        if buffer in self._in_dram or not 1 < len(life) <= LONGEST or not (run := self._run(life)):
+            return ""
+        cascade = ByRows(run, life.start, self._inner(life), self._costs)
+        try:
+            cascade.check(self._config)
+            cascade.demand(lambda other: other not in cascade.inner, self._config.map_bytes)
+        except Unfit as unfit:
+            return f"no cascade {cascade}: {unfit}"
+        refusals = (why for each, why in self.refused.items() if buffer in each.inner)
+        return f"no cascade {cascade}: {next(refusals, 'it would be no faster')}"
+
+    def _extend(
+        self, starts: Mapping[Maps, _Path], span: range, cascade: Cascade | None, found: dict[Maps, _Path]
+    ) -> None:
+        """Adds the paths that end with one group to those `found`, where they are better."""
+        written = dict.fromkeys(layer.writes for layer in self._layers[span.start : span.stop])
+        results = [b for b in written if self._may_stay(b, span) and not (cascade and b in cascade.inner)]
+        choices = list(_subsets(results[-MOST_RESULTS:]))
+        for (before, path), born in itertools.product(starts.items(), choices):
+            present = before.union(born)
+            room = self._config.map_bytes - sum(map(footprint, present))
+            if room < 0:
+                continue
+            after = frozenset(buffer for buffer in present if self._lives[buffer].stop > span.stop)
+            remote = functools.partial(_is_not_in, present)
+            rival = found[after].clock.rank if after in found else float("inf")
+            if cascade and self._after(path, cascade.least(remote), cascade).rank >= rival:
+                continue
+            try:
+                demand = cascade.demand(remote, room) if cascade else self._alone(span.start, remote, room)
+            except Unfit:
+                continue
+            if (clock := self._after(path, demand, cascade)).rank < rival:
+                found[after] = _Path(clock, path, span.start, cascade, born)
+
+    def _after(self, path: _Path, demand: Demand, cascade: Cascade | None) -> Clock:
+        return self._costs.after(path.clock, demand.plus(LEAST_GAIN * demand.busy) if cascade else demand)
+
+    def _alone(self, number: int, remote: Remote, room: int) -> Demand:
+        layer = self._layers[number]
+        if Alone(layer).need(remote, self._config) > room:
+            raise Unfit("it has no room for its inputs")
+        return (
+            Demand(0, 0) if isinstance(layer, CpuKernel) else self._costs.alone(layer, number, remote, room)
         )
-        if not wide:
-            raise Unfit("its maps fit on chip when every layer runs alone")
-        check_room(cascade, remote, room, config)
-        commands = cascade.commands(remote, room, config)
-        if isinstance(cascade, ByRows):
-            check_data([group.choices[0] for group in alone.groups[first : first + len(inner) + 1]], config)
-        saved = sum(buffer.size * uses[buffer] for buffer in wide) / rate
-        return saved - (commands - len(cascade.layers)) * (timing.COMMAND_GAP + Compute.SIZE / rate)
 
-    # best[n] is the most that the first n layers can gain, and the last cascade in that.
-    best: list[tuple[float, int, Cascade | None]] = [(0, 0, None)]
-    reasons: list[tuple[Cascade, str]] = []
-    for stop in range(1, len(layers) + 1):
-        options: list[tuple[float, int, Cascade | None]] = [(best[-1][0], stop - 1, None)]
-        for first in range(max(0, stop - LONGEST), stop - 1):
-            run = [layer for layer in layers[first:stop] if isinstance(layer, Layer)]
-            if len(run) == stop - first and all(_may_be_inner(alone, layer) for layer in run[:-1]):
-                for each in _possible(run, uses):
-                    try:
-                        options.append((best[first][0] + (saved := gain(each, first)), first, each))
-                        why = "other cascades promise more" if saved > 0 else "its commands cost too much"
-                    except Unfit as unfit:
-                        why = str(unfit)
-                    reasons.append((each, why))
-        best.append(max(options, key=lambda option: option[0]))
-    found, stop = {}, len(layers)
-    while stop:
-        _, stop, cascade = best[stop]
-        if cascade:
-            found[stop] = cascade
-    reasons.sort(key=lambda pair: len(pair[0].layers))
-    tried = [(cascade, "it was tried, and was no faster or did not fit") for cascade in found.values()]
-    return found, {
-        layer.writes: f"no cascade {cascade}: {why}"
-        for cascade, why in reversed(tried + reasons)
-        for layer in cascade.layers[:-1]
-    }
+    def _may_stay(self, buffer: Buffer, span: range) -> bool:
+        life = self._lives[buffer]
+        fits = buffer.size <= self._config.map_bytes and len(life) <= LONGEST_STAY
+        return life.start in span and fits and buffer not in self._in_dram
+
+    def _cascades_to(self, stop: int) -> list[tuple[int, Cascade]]:
+        """The cascades that end before layer `stop`, with their first layers."""
+        cascades = list[tuple[int, Cascade]]()
+        for first in reversed(range(max(0, stop - LONGEST), stop)):
+            if not (run := self._run(range(first, stop))):
+                break
+            inner = self._inner(range(first, stop))
+            kinds = (ByRows, ByChannels) if run[-1].output.height > 1 else (ByChannels,)
+            for kind in kinds if _hang_together(run) else ():
+                cascade = kind(run, first, inner, self._costs)
+                try:
+                    cascade.check(self._config)
+                except Unfit:
+                    continue
+                cascades.append((first, cascade))
+        return cascades
+
+    def _run(self, span: range) -> list[Layer]:
+        layers = self._layers[span.start : span.stop]
+        run = [layer for layer in layers if isinstance(layer, Layer) and all(v.extent for v in layer.inputs)]
+        return run if len(run) == len(span) else []
+
+    def _inner(self, span: range) -> list[Buffer]:
+        layers = self._layers[span.start : span.stop]
+        read = {buffer for layer in layers for buffer in layer.reads if buffer not in self._in_dram}
+        lives = {layer.writes: self._lives[layer.writes] for layer in layers if layer.writes in read}
+        return [buffer for buffer, life in lives.items() if life.start in span and life.stop <= span.stop]
 
 
-def _may_be_inner(alone: Plan, layer: Layer) -> bool:
-    return layer.output.is_whole and alone.locations[layer.writes].region in (None, Region.SCRATCH)
+def _is_not_in(maps: Maps, buffer: Buffer) -> bool:
+    return buffer not in maps
 
 
-def _possible(run: Sequence[Layer], uses: Counter[Buffer]) -> Iterator[Cascade]:
-    """Each map between the layers must be theirs alone, and be read in a way that suits the cascade."""
-    written = {layer.writes: layer.output.tidy() for layer in run[:-1]}
-    reads = [(layer, view) for layer in run for view in layer.inputs if view.buffer in written]
-    inside = Counter(view.buffer for _, view in reads)
-    if len(written) < len(run) - 1 or any(not 0 < inside[buffer] == uses[buffer] - 1 for buffer in written):
-        return
-    if all(ByRows.can_read(layer, view, written[view.buffer]) for layer, view in reads):
-        yield ByRows(run)
-    chain = [view.buffer for _, view in reads] == list(written) and not run[0].function
-    if chain and all(ByChannels.can_read(layer, view, written[view.buffer]) for layer, view in reads):
-        yield ByChannels(run)
+def _subsets(buffers: Sequence[Buffer]) -> Iterator[Sequence[Buffer]]:
+    for size in reversed(range(len(buffers) + 1)):
+        yield from itertools.combinations(buffers, size)
+
+
+def _hang_together(run: Sequence[Layer]) -> bool:
+    """Whether shared buffers join all the layers."""
+    parts: list[set[Buffer]] = []
+    for layer in run:
+        own = {*layer.reads, layer.writes}
+        parts = [own.union(*(p for p in parts if p & own)), *(p for p in parts if not p & own)]
+    return len(parts) == 1

@@ -1,0 +1,115 @@
+"""A rough cost of a group, quick enough to try every grouping. `timing` then judges the plans that result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from litenpu.compiler import timing
+from litenpu.compiler.emission.drafts import drafts
+from litenpu.compiler.layers import CpuKernel, Layer, View, Y
+from litenpu.compiler.plan import Plan
+from litenpu.compiler.planning.grouping import Remote
+from litenpu.formats.boards import Board
+from litenpu.formats.commands import Compute, Target
+
+FRICTION = 0.15
+"""The share of the shorter of computing and traffic that does not hide behind the longer."""
+
+AHEAD_SHARE = 0.8
+"""The share of the weight memory that loads can fill ahead."""
+
+
+class Cost(NamedTuple):
+    """A layer's cycles without waits, those of writing its result to DRAM, and the bytes of its data."""
+
+    cycles: float
+    write_cycles: float
+    data: Counter[Target]
+
+
+class Demand(NamedTuple):
+    """The cycles for which a group keeps the array and DRAM busy, its weights aside."""
+
+    busy: float
+    traffic: float
+    weight_bytes: int = 0
+    at_once: bool = False
+    """Whether it needs all its weights from the start."""
+
+    @property
+    def cycles(self) -> float:
+        return max(self.busy, self.traffic) + FRICTION * min(self.busy, self.traffic)
+
+    def plus(self, busy: float, traffic: float = 0) -> "Demand":
+        return Demand(self.busy + busy, self.traffic + traffic, self.weight_bytes, self.at_once)
+
+    def with_commands(self, commands: float, board: Board) -> "Demand":
+        return self.plus(commands * timing.COMMAND_GAP, commands * Compute.SIZE / timing.bandwidth(board))
+
+
+class Clock(NamedTuple):
+    """The cycles so far, and those of the loads of weights that have run ahead meanwhile."""
+
+    cycles: float = 0
+    ahead: float = 0
+
+    @property
+    def rank(self) -> float:
+        return self.cycles - self.ahead / 2
+
+
+class Costs:
+    """The costs of each layer, from a plan in which all run alone."""
+
+    def __init__(self, alone: Plan) -> None:
+        self.board, self._rate = alone.board, timing.bandwidth(alone.board)
+        self.layers: list[Cost] = []
+        for group in alone.groups:
+            layer, every = group.choices[0].layer, list(drafts(group.turns, alone.locations, alone.board))
+            data = Counter[Target]()
+            for target, blob in {pair for draft in every for pair in draft.blobs.items()}:
+                data[target] += blob.size
+            cycles = sum(draft.cost.cycles - draft.cost.overhead for draft in every)
+            writing = 0 if isinstance(layer, CpuKernel) else self.moving(layer.output)
+            self.layers.append(Cost(cycles, max(writing, sum(d.cost.write_cycles for d in every)), data))
+        weights = sum(cost.data[Target.WEIGHTS] for cost in self.layers)
+        self._memory = alone.board.config.weight_bytes
+        self._per_weight = (
+            (1 - AHEAD_SHARE * self._memory / weights) / self._rate if weights > self._memory else 0
+        )
+
+    def moving(self, view: View) -> float:
+        """The cycles that DRAM takes over a view."""
+        return view.height * view.width * view.pixel_bytes / self._rate
+
+    def computing(self, layers: Sequence[Layer], first: int, remote: Remote) -> Demand:
+        """The layers from number `first` on, apart from their inputs. Each waits for its own writes."""
+        busy = traffic = 0.0
+        weights = 0
+        for layer, cost in zip(layers, self.layers[first : first + len(layers)], strict=True):
+            writing = cost.write_cycles if remote(layer.writes) else 0
+            busy, traffic = busy + max(cost.cycles, writing), traffic + writing
+            weights += cost.data[Target.WEIGHTS]
+        return Demand(busy, traffic, weights)
+
+    def alone(self, layer: Layer, number: int, remote: Remote, room: int) -> Demand:
+        """An input from DRAM stays for all passes over the weights if it has room, or else comes for each."""
+        demand = self.computing([layer], number, remote).with_commands(1, self.board)
+        skipped = layer.window.stride[Y] if layer.window.kernel[Y] == 1 else 1
+        reading = sum(self.moving(view) for view in layer.inputs if remote(view.buffer)) / skipped
+        if not reading:
+            return demand
+        if reading * self._rate <= room and demand.weight_bytes * self._per_weight > reading / 4:
+            return demand.plus(reading, reading)
+        passes = -(-2 * demand.weight_bytes // self._memory) if demand.weight_bytes > self._memory else 1
+        return demand.plus(timing.DRAM_LATENCY, reading * passes)._replace(at_once=passes == 1)
+
+    def after(self, clock: Clock, demand: Demand) -> Clock:
+        weights, cycles = demand.weight_bytes * self._per_weight, demand.cycles
+        late, free = max(0.0, weights - clock.ahead), AHEAD_SHARE * self._memory
+        if demand.at_once:
+            cycles, free = cycles + late, min(free, self._memory - demand.weight_bytes)
+        else:
+            cycles += max(0.0, late - max(0.0, demand.busy - demand.traffic))
+        ahead = min(clock.ahead + cycles - demand.traffic - weights, free * self._per_weight)
+        return Clock(clock.cycles + cycles, max(0.0, ahead))
