@@ -20,10 +20,14 @@ def test_random_commands_equal_the_emulator_with_their_data_in_the_background(po
     core = Bench(build(SMALL, port_bits), **timing)
     for seed in range(30):
         program = random_program(SMALL, [port_bits, seed])
-        _, *fills, rows, compute = program.commands
-        fills = [replace(fill, background=True) for fill in fills]
-        program.commands[0] = replace(program.commands[0], checked=False)
-        program.commands[1:] = [*fills, *[IDLE_LOAD] * (seed % 3), rows, replace(compute, backlog=seed % 3)]
+        noise, fills, rows, computes = (program.commands[at] for at in (0, slice(1, 5), 5, slice(6, None)))
+        program.commands = [
+            replace(noise, checked=False),
+            *(replace(fill, background=True) for fill in fills),
+            *[IDLE_LOAD] * (seed % 3),
+            rows,
+            *(replace(compute, backlog=seed % 3) for compute in computes),
+        ]
         job = program.finish(output=256 * SMALL.cols, input=IDLE_LOAD.length)
         emulator, expected = Core(SMALL), copy.deepcopy(job)
         emulator.run(*expected)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#2f6fb7", "#e08a1e", "#3a9a6b", "#8a63b8", "#9aa3ad"
-INK, RULE = "#30363d", "#dfe3e8"
+SLATE, INK, RULE = "#5f6b78", "#30363d", "#dfe3e8"
 
 
 def shape(tag: str, hint: str = "", **attributes: float | str) -> str:

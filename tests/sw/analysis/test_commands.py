@@ -1,6 +1,7 @@
 """`litenpu profile`, `estimate` and `bench`."""
 
 import dataclasses
+import json
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -88,21 +89,59 @@ def test_bench_measures_what_runs_and_names_what_does_not(cli, model, sim_target
     outcome = cli("bench", tmp_path, "--target", sim_target, "--chart", tmp_path / "chart.svg")
     assert MARKUP in outcome.out and "broken.tflite" in outcome.err
     texts = [element.text for element in ElementTree.parse(tmp_path / "chart.svg").iter()]
-    (cycles,) = (text.split()[0] for text in texts if text and text.endswith(" cycles"))
+    (cycles,) = (text.split()[0] for text in texts if text and text.endswith(" ms"))
     assert MARKUP in texts and cycles in outcome.out
 
 
 def test_bench_takes_velas_estimate_from_its_summary(cli, model, sim_target, tmp_path, monkeypatch):
     vela = tmp_path / "vela"
-    vela.write_text("#!/bin/sh\nprintf 'network,cycles_total\\nmodel,1234.6\\n' > model_summary_x.csv\n")
+    vela.write_text(
+        '#!/bin/sh\ncase "$*" in *u85-256*U85*) n=77;; *u55-256*U55*) n=1234.6;; esac\n'
+        'printf "network,cycles_total\\nmodel,$n\\n" > model_summary_x.csv\n'
+    )
     vela.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    (result,) = cli("bench", tmp_path, "--target", sim_target, "--json").json["results"]
-    assert result["vela_cycles"] == 1235
+    report = cli("bench", tmp_path, "--target", sim_target, "--json").json
+    (result,) = report["results"]
+    assert (result["vela_cycles"], result["vela_u85_cycles"]) == (1235, 77)
+    assert result["ms"] == pytest.approx(result["cycles"] / BOARDS["ulx3s"].array_mhz / 1000)
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert f"{result['cycles']:,}" in cli("bench", "--saved", tmp_path / "report.json").out
+
+
+def saved_report(path, board, cycles, **changes):
+    results = [
+        dict(model=model, macs=9, cold_cycles=count, cycles=count, ms=count / 1e5, mac_use=0.5)
+        | dict(estimated_cycles=count, vela_cycles=2 * count, vela_u85_cycles=None, **changes)
+        for model, count in cycles.items()
+    ]
+    path.write_text(
+        json.dumps(dict(target="sim", board=board, array="16x16", clock_mhz=100, results=results))
+    )
+    return path
+
+
+def test_saved_reports_share_a_chart_in_which_each_model_has_its_own_scale(cli, tmp_path):
+    slow = saved_report(tmp_path / "slow.json", "ulx3s", {"large": 16_000_000, "tiny": 100})
+    fast = saved_report(tmp_path / "fast.json", "ecpix5", {"large": 4_000_000})
+    outcome = cli("bench", "--saved", slow, "--saved", fast, "--chart", tmp_path / "chart.svg")
+    assert "160.000" in outcome.out and "40.000" in outcome.out
+    bars = [each for each in ElementTree.parse(tmp_path / "chart.svg").iter() if each.get("height") == "14"]
+    widths = [float(bar.get("width")) for bar in bars]
+    assert [width / max(widths) for width in widths] == pytest.approx([1 / 2, 1, 1 / 2, 1 / 8, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"results": [{}]}', None])
+def test_a_saved_file_that_is_no_report_is_refused(cli, tmp_path, text):
+    path = saved_report(tmp_path / "report.json", "ulx3s", {"model": 5}, ms="fast")
+    if text is not None:
+        path.write_text(text)
+    assert "not a report" in cli("bench", "--saved", path).refusal()
 
 
 def test_bench_refuses_a_folder_without_models(cli, tmp_path):
     assert "no models" in cli("bench", tmp_path).refusal()
+    assert "nothing to measure" in cli("bench").refusal()
 
 
 def test_a_larger_array_takes_fewer_cycles_and_more_of_the_chip(cli, model):
