@@ -21,6 +21,20 @@ MUTATIONS = [
     ),
     Mutation("a lane rounds once", "cores/output/requantiser.py", "[:bits] + nudge", "[:bits]", _LANES),
     Mutation(
+        "the function unit's factor is unsigned",
+        "cores/functions/product.py",
+        "upper - high if",
+        "upper + high if",
+        "tests/cores/functions/test_arithmetic.py::test_products_round_as_tflite_does",
+    ),
+    Mutation(
+        "a new sum takes what its slot held",
+        "cores/output/partial_sums.py",
+        "Mux(resuming, held, 0)",
+        "held",
+        "tests/cores/output/test_partial_sums.py::test_the_parts_of_sums_add_up_in_their_slots",
+    ),
+    Mutation(
         "unsigned pool compare",
         "cores/output/pool.py",
         "signed_less(old[:RESULT_BITS], value)",
@@ -34,15 +48,15 @@ MUTATIONS = [
     Mutation(
         "padding one row late",
         "cores/array/window.py",
-        "placed.row >= command.height",
-        "placed.row > command.height",
+        "row >= command.height",
+        "row > command.height",
         "tests/cores/array/test_window.py::test_steps_follow_the_loop_nest",
     ),
     Mutation(
         "the window reader ignores ready",
         "cores/array/window.py",
-        "(steps.last & source.ready)",
-        "steps.last",
+        "(last & source.ready)",
+        "last",
         "tests/cores/array/test_window.py::test_steps_follow_the_loop_nest",
     ),
     Mutation(
