@@ -100,7 +100,7 @@ class Engine(LiteXModule):
         def go(state: str) -> list[Value]:
             return [moved.eq(1), NextState(state)]
 
-        recorded = writer.region == Region.TRACE
+        recorded, defer = writer.region == Region.TRACE, self.loader.defer
         fsm.act("IDLE", If(sequencer.launch, go("WRITE")))
         fsm.act(
             "WRITE",
@@ -115,8 +115,8 @@ class Engine(LiteXModule):
         fsm.act("TRACE", self.counters.record.eq(1), go("WRITE"))
         self.comb += sequencer.computing.eq(sequencer.launch | ~fsm.ongoing("IDLE"))
         self.sync += [
-            # While the array waits for its writes, they have the DRAM before any background load.
-            self.loader.defer.eq(~writer.room | fsm.ongoing("FLUSH")),
+            # Once the array waits for its writes, they have the DRAM to themselves until they have drained.
+            defer.eq(writer.to_dram & writing & (defer | ~writer.room | ~self.datapath.busy)),
             If(sequencer.launch, copy(sequencer.command, writer, "to_dram", "region")),
             If(self.counters.record, writer.to_dram.eq(1), writer.region.eq(Region.TRACE)),
         ]

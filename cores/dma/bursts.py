@@ -77,14 +77,16 @@ def burst(config: Config) -> Payload:
 class LoadSplitter(LiteXModule):
     """From queued loads to bursts, one every four cycles; both sides can stall.
 
-    A row for the ring waits until `rows_freed` has made a slot for it. A row's first burst is cut short
-    to end with a word of the widest port, so that no later one shares a port word with its neighbour.
+    A row for the ring waits until `rows_freed` has made a slot for it, and any other burst until `defer` is
+    low. A row's first burst is cut short to end with a word of the widest port, so that no later one shares
+    a port word with its neighbour.
     """
 
     def __init__(self, config: Config, spans: dict[Region, Span]) -> None:
         self.sink = sink = endpoint(queued_load(config))
         self.source = source = endpoint(burst(config))
         self.rows_freed = Signal(COUNT_BITS)
+        self.defer = Signal()
 
         load = fields(Load.layout(config))
         address = data_signal(self, "address", ADDRESS_BITS + 2)
@@ -132,11 +134,9 @@ class LoadSplitter(LiteXModule):
         fsm.act(
             "MEASURE",
             NextValue(source.words, last_word + correction),
-            NextValue(correction, 1),
             NextValue(source.tail, Mux(final, beyond[:OFFSET_BITS], WORD_BYTES - 1)),
             NextValue(source.row_end, final),
-            NextValue(source.valid, 1),
-            NextState("BURST"),
+            If(ring | ~self.defer, NextValue(source.valid, 1), NextState("BURST")),
         )
         self.comb += source.load_end.eq(source.row_end & last_row)
         fsm.act(
@@ -151,6 +151,7 @@ class LoadSplitter(LiteXModule):
             "NEXT_BURST",
             NextValue(source.word, source.word + source.words),
             NextValue(source.head, 0),
+            NextValue(correction, 1),
             NextValue(source.destination, source.destination + (source.words << OFFSET_BITS)),
             NextValue(beyond, beyond - stride),
             NextState("MEASURE"),

@@ -32,8 +32,8 @@ SETTLING = 3
 
 
 class Loader(LiteXModule):
-    """Runs the LOADs given to `sink` in order, and those given to `background` in the gaps, unless `defer` is
-    high. The program goes before both, into `program`.
+    """Runs the LOADs given to `sink` in order, and those given to `background` in the gaps. The program goes
+    before both, into `program`. While `defer` is high, only the program and a ring are read.
 
     `dram_read` can stall. `dram_data` is taken at a word a cycle, and leaves two cycles later on
     `fills[target]`; neither stalls. `row_done` pulses for each row of a ring, and `load_done` or
@@ -70,7 +70,7 @@ class Loader(LiteXModule):
         self.comb += [
             self.loads.source.connect(self.splitter.sink),
             self.refills.source.connect(self.refiller.sink),
-            self.refiller.defer.eq(self.defer),
+            [splitter.defer.eq(self.defer) for splitter in (self.splitter, self.refiller)],
             self.crc.clear.eq(self.start),
         ]
         self._fetch(config, program_offset, program_size)

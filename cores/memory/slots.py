@@ -21,7 +21,7 @@ class SlotMemory(LiteXModule):
     def __init__(self, config: Config) -> None:
         self._data = data_signal(self, "slot_data", config.lanes * ACCUMULATOR_BITS)
         self.rams = [
-            BlockRam(REGISTER_BITS, config.pool_slots, "slots") for _ in chunks(self._data, REGISTER_BITS)
+            BlockRam(len(part), config.pool_slots, "slots") for part in chunks(self._data, REGISTER_BITS)
         ]
         self.submodules += self.rams
         self._reads: list[tuple[Value, Value]] = []

@@ -49,13 +49,15 @@ def resources(board: Board) -> Resources:
 
 def _block_rams(config: Config) -> int:
     slices = max(1, config.macs // WORD_BYTES)
+    whole, rest = divmod(ACCUMULATOR_BITS * config.lanes, REGISTER_BITS)
     memories = (  # copies, bits, depth
         (slices, 8 * WORD_BYTES, config.weight_bytes // WORD_BYTES // slices),
         (config.fetch_bytes, 8, config.map_bytes // config.fetch_bytes),
         (config.lanes, CONSTANT.bits, config.constant_entries),
         (1, Segment.layout(config).bits, config.segment_entries),
         (config.lanes, 32, config.tables * TABLE_BYTES // WORD_BYTES),
-        (-(-ACCUMULATOR_BITS * config.lanes // REGISTER_BITS), REGISTER_BITS, config.pool_slots),
+        (whole, REGISTER_BITS, config.pool_slots),
+        (1, rest, config.pool_slots),
     )
     return sum(
         copies * min(-(-bits // width) * -(-depth // words) for width, words in _RAM_SHAPES)

@@ -125,6 +125,22 @@ def test_background_loads_pass_a_ring_that_waits_and_finish_in_order():
     assert masked_bytes(rig.weights, 1) == list(zip(places, data, strict=True))
 
 
+@pytest.mark.parametrize(("target", "bursts"), [(Target.RING, 2), (Target.MAP, 0)])
+def test_only_a_ring_is_read_while_loads_are_deferred(target, bursts):
+    rig = Rig()
+
+    def drive():
+        yield rig.dut.defer.eq(1)
+        yield from rig.send(rig.dut.sink, [dict(target=target, address=8, length=300, rows=1, ring_rows=1)])
+        yield from idle(40)
+        assert len(rig.reads) == bursts
+        yield rig.dut.defer.eq(0)
+        yield from idle(40)
+
+    rig.run(drive())
+    assert [read["words"] for read in rig.reads] == [31, 7]
+
+
 def test_a_foreground_load_waits_behind_few_background_words():
     rig = Stage(Loader(TINY, SPANS, C(0, 29), C(0, 29)))
     reads = rig.receive(rig.dut.dram_read)
