@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from litenpu.compiler import compile_graph
+from litenpu.compiler.lowering import check
 from litenpu.emulator import Emulator
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Fault
 from tests.cores.bench import Bench, build
-from tests.cores.programs import SMALL, WIDE
+from tests.cores.programs import FOUR_LANES, SMALL, WIDE
+from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.random_graphs import LAYERS, random_graph, random_layer
 
@@ -52,6 +54,23 @@ def test_each_kind_of_layer(kind, dtype):
     bench = Bench(build(SMALL, 16), stalls=20)
     for seed in range(3):
         assert_exact(random_layer(seed, kind, dtype=dtype), BOARD, bench)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("shape", [(1, 300), (150, 5), (4, 1)], ids=str)
+def test_classifiers_in_the_function_unit(dtype, shape):
+    """TFLite Micro lacks some of these, so the CPU's kernels give the answers."""
+    g, board = GraphBuilder(0, dtype), replace(BOARD, config=FOUR_LANES)
+    x = g.input(*shape, scale=20 / 256**g.dtype.itemsize)
+    graph = g.graph(
+        g.softmax(x),
+        g.operator("LOG_SOFTMAX", (x,), g.tensor(shape, 16 / 256**g.dtype.itemsize)),
+        g.operator("ARG_MAX", (x, g.indices(1)), g.tensor(shape[:1], dtype="int64")),
+    )
+    assert {verdict.place for verdict in check(graph, FOUR_LANES)} == {"core"}
+    samples, bench = sample_inputs(graph, count=2), Bench(build(FOUR_LANES, 16), stalls=20)
+    outputs = run_image(compile_graph(graph, board), board, samples, bench)
+    np.testing.assert_equal(outputs, run_image(compile_graph(graph, BOARD), BOARD, samples))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -12,6 +12,7 @@ from filelock import FileLock
 from litex.soc.interconnect.csr import CSRStorage
 from migen import If, Mux, Signal
 
+from litenpu.cores.functions.product import Product
 from litenpu.cores.hdl import register, wire
 from litenpu.cores.hdl.primitives import BlockRam, Primitives
 from litenpu.cores.npu import NPU
@@ -30,7 +31,7 @@ UNITS = {
     "weights": "weight memory",
     "constants": "constant memory",
     "tables": "tables",
-    "pool": "pool memory",
+    "slots": "pool memory",
 }
 
 
@@ -99,8 +100,19 @@ class Planter(Primitives):
 
         return mock.patch.multiple(BlockRam, __init__=created, store=stored, fetch=fetched)
 
+    def adder_tree(self):
+        """A patch that gives a site to the function unit's multiplier, which is no DSP."""
+        multiply = Product._multiply
+
+        def multiplied(module, a, b):
+            kind = self._new_site(module, unit="function unit", bits=len(a))
+            a, b = (self._stuck(module, v, len(v), kind == k) for v, k in ((a, Kind.FIRST), (b, Kind.SECOND)))
+            return self._stuck(module, multiply(module, a, b), 2 * len(a), kind == Kind.OUTPUT)
+
+        return mock.patch.object(Product, "_multiply", multiplied)
+
     def core(self, config, port, primitives):
-        with self.block_ram():
+        with self.block_ram(), self.adder_tree():
             npu = NPU(config, port, primitives=self)
         for csr in self.csrs.values():
             setattr(npu, csr.name, csr)

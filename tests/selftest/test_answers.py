@@ -20,7 +20,7 @@ CORNERS = [
     ULX3S.with_array(2, 2).config,
     ULX3S.with_array(32, 32).config,
     Config(**SMALLEST),
-    Config(rows=1, cols=4, lanes=4, **SMALLEST),
+    Config(rows=1, cols=4, lanes=4, **SMALLEST | {"tables": 8}),
     Config(rows=16, cols=2, lanes=2, map_bytes=1024, constant_entries=4096, pool_slots=4096),
 ]
 ARRAYS = [

@@ -69,11 +69,12 @@ def test_a_fault_in_one_multiplier_or_one_block_ram_is_named(full):
 @pytest.mark.full
 def test_the_short_form_reaches_each_of_a_boards_multipliers():
     core, rng = FaultyCore(Config()), random.Random(0)
-    assert len(sites(core, memories=False)) == 156
+    assert len(sites(core, memories=False)) == 157
     for index, site in sites(core, memories=False):
         bit = rng.randrange(site["bits"])
         stuck = dict(kind=rng.choice([Kind.OUTPUT, Kind.FIRST, Kind.SECOND]), bits=range(bit, bit + 1))
-        core.plant(index, **(dict(kind=Kind.ENABLE) if index % 4 == 0 else stuck), level=1)
+        stalls = index % 4 == 0 and site["unit"] != "function unit"
+        core.plant(index, **(dict(kind=Kind.ENABLE) if stalls else stuck), level=1)
         assert blamed(core, full=False) == site["unit"], (index, stuck)
 
 
@@ -86,6 +87,14 @@ def test_the_short_form_reaches_each_block_ram_of_a_board():
         for bits, words in blocks(core.sites[index]):
             core.plant(index, Kind.OUTPUT, bits, words=words)
             assert blamed(core, full=False) == unit, (bits, words)
+
+
+@pytest.mark.full
+def test_the_short_form_finds_any_stuck_bit_of_the_function_units_product():
+    core = FaultyCore(Config())
+    for bit in range(63):
+        core.plant(last_of(core, "function unit"), Kind.OUTPUT, range(bit, bit + 1), level=bit % 2)
+        assert blamed(core, full=False) == "function unit", bit
 
 
 @pytest.mark.full

@@ -96,7 +96,7 @@ def test_a_stored_operator_at_odds_with_its_record(change, fault):
     image = compile_graph(graph, BOARDS["ulx3s"])
     image = replace(image, graph=replace(graph, operators=(first, change(convolution), last)))
     verdicts = check(Image.from_bytes(image.to_bytes()).graph)
-    assert [verdict.place for verdict in verdicts] == ["core", None, "cpu"]
+    assert [verdict.place for verdict in verdicts] == ["core", None, "core"]
     assert f"but {fault}" in verdicts[1].reason
 
 

@@ -9,18 +9,30 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from litenpu.formats.commands import (
     CONSTANT,
+    LONGEST_SEGMENT,
     TABLE_BYTES,
     TABLE_ENTRIES,
     WINDOW_ROW_BITS,
     Compute,
     Operand,
-    Pool,
+    Rounding,
     Segment,
     Target,
 )
 from litenpu.formats.config import WORD_BYTES
 from litenpu.selftest.arithmetic import dense_sums
-from litenpu.selftest.script import COPY, NOTHING, Numbers, Script, Walk, noise, records, rounded, signed
+from litenpu.selftest.script import (
+    COPY,
+    NOTHING,
+    Numbers,
+    Script,
+    Walk,
+    noise,
+    records,
+    rounded,
+    signed,
+    times,
+)
 
 BLOCK_WORDS = 512
 """The depth of a block RAM at its widest. Any run of so many words is spread over one row of them."""
@@ -115,7 +127,7 @@ def _spread_records(
     return {name: values[places] for name, values in make(places.max() + 1).items()}
 
 
-_SEGMENT_SHIFTS = (7, 15, 8, 3, 17)
+_SEGMENT_SHIFTS = (7, 15, 8, 3, 17, 12)
 """What brings the sums of each pattern of `_segments` within 16 bits."""
 
 
@@ -131,6 +143,7 @@ def _segments(pattern: int, stride: int, count: int) -> dict[str, Numbers]:
         {"operand": Operand.IMMEDIATE, "weight": immediate, "count": 0xF8 | steps},
         {"operand": Operand.IMMEDIATE, "weight": ~immediate, "fixed": 1},
         {"operand": Operand.PREVIOUS, "shift": 2, "count": 2},
+        {"operand": Operand.IMMEDIATE, "weight": immediate, "count": LONGEST_SEGMENT & ~0xFF | steps},
     )[pattern]
     fields = dict.fromkeys(("row", "operand", "shift", "unsigned", "fixed"), 0) | plain | changes
     return {name: np.broadcast_to(values, count) for name, values in fields.items()}
@@ -145,7 +158,9 @@ def segments(script: Script) -> None:
     first_words = Walk(min(16, config.weight_words) * config.macs // word_bytes)
     words = script.spread_noise(Target.WEIGHTS, first_words, word_bytes, seed=5).reshape(-1, config.macs)
 
-    for pattern, walk in _walks(script, config.segment_entries, len(_SEGMENT_SHIFTS)):
+    longest = len(_SEGMENT_SHIFTS) - 1  # That pattern takes thousands of cycles an entry, so few get it.
+    few = Walk(2, config.segment_entries // 2)
+    for pattern, walk in *_walks(script, config.segment_entries, longest), (longest, few):
         entries = _spread_records(script, Target.SEGMENTS, walk, 1, partial(_segments, pattern, walk.stride))
         operand, inverted = entries["operand"].item(0), entries["row"].item(0) < 0
         command = Compute(segment_step=walk.stride % config.segment_entries)
@@ -191,24 +206,35 @@ def tables(script: Script) -> None:
             )
 
 
-def pool_slots(script: Script) -> None:
-    """A row of bytes fills every slot, and a row of padding fetches them. Times 5/4, all 18 bits show."""
+def two_sides(script: Script) -> None:
+    """Each key is scaled or looked up, by thresholds of either sign."""
+    lanes = script.config.lanes
+    words = script.spread_noise(Target.TABLES, Walk(TABLE_BYTES // WORD_BYTES), WORD_BYTES, seed=12)
+    table = signed(words[:, : WORD_BYTES // 2]).ravel()
+    for threshold in 0x55, ~0x55:
+        data = signed(threshold + np.resize([0, -1, 1, *(1 << np.arange(1, 8))], 10 + lanes - 1))
+        keys = sliding_window_view(data, lanes)[None]
+        script.compute(
+            np.where(keys < threshold, 201 * keys, table[keys]),
+            script.elements(data),
+            script.segments(times(1, unsigned=True), replace(times(201), shift=1)),
+            script.scale(),
+            Compute(depthwise=True, pixel_step=1, two_sided=True, pad_high=threshold & 0xFF),
+            segments=2,
+            segment_step=0,
+        )
+
+
+def slots(script: Script) -> None:
+    """Two commands leave a byte twice over in every slot, with its sign above. A third fetches that."""
     config = script.config
     length = config.pool_slots + config.lanes - 1
     for invert in 0, 1:
         data = noise([7, script.moved], min(length, config.map_bytes)) ^ 0xFF * invert
-        totals = signed(sliding_window_view(np.resize(data, length), config.lanes))
-        script.compute(
-            rounded(5 * totals[None], 2),
-            script.elements(data),
-            script.segments(COPY),
-            script.scale(),
-            depthwise=True,
-            rows=2,
-            row_stride=1,
-            pixel_step=1,
-            pool=Pool.AVERAGE,
-            pool_height=2,
-            reciprocal=5,
-            pool_shift=2,
-        )
+        values = sliding_window_view(np.resize(data, length), config.lanes)[None]
+        reading = Compute(pixels=config.pool_slots, group_width=config.lanes, pixel_step=1, depthwise=True)
+        holding = script.elements(data), reading, Compute(hold=True)
+        script.expect(b"", *holding, script.segments(times(1, unsigned=True)))
+        script.expect(b"", *holding, script.segments(replace(COPY, shift=1)), resume=True)
+        fetching = Compute(resume=True, rounding=Rounding.WIDE, depthwise=True)
+        script.compute(256 * signed(values) + values, script.segments(NOTHING), script.scale(), fetching)

@@ -192,15 +192,18 @@ class Script:
         groups, pixels, columns = answer.shape
         shape = Compute(groups=groups, pixels=pixels, out_pixels=pixels, group_width=columns)
         steps = Compute(wide_output=True, out_pixel_step=2 * columns, out_group_step=2 * columns * pixels)
-        self._compute(shape, steps, *parts, **changes)
-        self._answers[-1] += answer.astype("<i2").tobytes()
+        self.expect(answer.astype("<i2").tobytes(), shape, steps, *parts, **changes)
+
+    def expect(self, answer: bytes, *parts: Compute, **changes: Any) -> None:
+        """The COMPUTE that `_compute` makes should write these bytes."""
+        self._compute(*parts, **changes)
+        self._answers[-1] += answer
 
     def overwrite(self, background: Numbers, answer: Numbers, *parts: Compute, **changes: Any) -> None:
         """A COMPUTE that should turn the bytes of `background` into those of `answer`. These come first."""
         assert len(self._background) == sum(map(len, self._answers))
-        self._compute(*parts, **changes)
+        self.expect(as_bytes(answer), *parts, **changes)
         self._background += as_bytes(background)
-        self._answers[-1] += as_bytes(answer)
 
     def end_step(self) -> None:
         """The device takes CRCs of whole DMA words, so zeros fill the step's last one."""

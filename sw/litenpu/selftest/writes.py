@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from litenpu.formats.commands import LONGEST_SEGMENT
 from litenpu.formats.image import LINE_BYTES
 from litenpu.selftest.script import NOTHING, Script, noise
 
@@ -37,7 +36,7 @@ def masked_writes(script: Script) -> None:
 def counted_steps(script: Script) -> None:
     """A byte for each step of a segment. A dead segment memory shows here, before other trials rely on it."""
     count, value = 0x55, 0x7F
-    background = noise(0, LONGEST_SEGMENT + 1, high=value)
+    background = noise(0, 256, high=value)
     script.overwrite(
         background,
         np.where(np.arange(len(background)) < count, value, background),

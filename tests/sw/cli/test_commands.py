@@ -138,7 +138,8 @@ def test_compile_to_c(cli, tmp_path):
 
 
 def test_check_lists_operators(cli):
-    assert re.search(r"CONV_2D +core(.|\n)*SOFTMAX +cpu", cli("check", MODEL).out)
+    for board, place in ("ulx3s", "core"), ("ulx3s-25f", "cpu"):
+        assert re.search(rf"CONV_2D +core(.|\n)*SOFTMAX +{place}", cli("check", MODEL, "--board", board).out)
     outcome = cli("check", FLOAT_LENET, "--json")
     assert outcome.json["needs_calibration"]
     assert "--calibrate" in outcome.err

@@ -44,7 +44,7 @@ def test_each_residual_add_is_one_pass(name, count):
 
 def test_lstm_is_refused_and_the_rest_is_placed():
     graph = read_tflite(load("trained_lstm_int8"))
-    assert [verdict.place for verdict in check(graph)] == [None, "folded", "core", "cpu"]
+    assert [verdict.place for verdict in check(graph)] == [None, "folded", "core", "core"]
     with pytest.raises(InputError, match=r"Operator 0 \(UNIDIRECTIONAL_SEQUENCE_LSTM.*1-D convolutions"):
         lower(graph)
 

@@ -92,9 +92,6 @@ CASES = {
         "GATHER", g.input(2, 5), (2, 1), [[0], [4]], axis=1, batch_dims=1
     ),
     "ADD.*not int32": clamped_shape_arithmetic,
-    "the last axis": lambda g: g.operator(
-        "ARG_MAX", (g.input(2, 4), g.indices(0)), g.tensor((4,), dtype="int32")
-    ),
     "millions of times finer": lambda g: g.quantize(g.input(1, 4), scale=1e-12),
     "regular pieces": lambda g: g.conv(g.input(5000, 1, 1, 1), 1),
     "FULLY_CONNECTED.*sums must fit 32 bits": lambda g: heavy_dense(g, 140_000),
@@ -134,7 +131,7 @@ def test_check_goes_on_after_a_refusal():
     g = GraphBuilder()
     x = g.unary("SIN", g.conv(g.input(1, 4, 4, 2), 3))
     verdicts = check(g.graph(g.softmax(g.unary("COS", g.reshape(x, 1, 48)))))
-    assert [verdict.place for verdict in verdicts] == ["core", None, "folded", None, "cpu"]
+    assert [verdict.place for verdict in verdicts] == ["core", None, "folded", None, "core"]
 
 
 def test_a_name_stays_on_one_line():
