@@ -22,7 +22,8 @@ class Evaluation:
                 result = run_kernel(layer.kind, layer.parameters, self._bytes(layer.input).tobytes())
                 self._bytes(layer.writes)[:] = np.frombuffer(result, np.uint8)
             else:
-                self._array(layer.output)[...] = self._compute(layer)
+                for image in map(layer.of_images, range(layer.images)):
+                    self._array(image.output)[...] = self._compute(image)
         self.outputs = [self.value(binding) for binding in network.outputs]
 
     def value(self, binding):

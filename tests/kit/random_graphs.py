@@ -152,11 +152,13 @@ LAYERS = {
 """Each takes a builder and an NHWC map, and gives another."""
 
 
-def random_graph(seed, kinds=tuple(LAYERS), layers=4, dtype="int8", size=14, channels=24):
+def random_graph(seed, kinds=tuple(LAYERS), layers=4, dtype="int8", size=14, channels=24, batch=1):
     """A chain of `layers` picks from `kinds`, behind an input of up to size x size x channels."""
     g = GraphBuilder(seed, dtype)
     maps = [
-        g.input(1, g.between(1, size), g.between(1, size), g.pick(g.between(1, 4), g.between(1, channels)))
+        g.input(
+            batch, g.between(1, size), g.between(1, size), g.pick(g.between(1, 4), g.between(1, channels))
+        )
     ]
     for _ in range(layers):
         maps.append(LAYERS[g.pick(*kinds)](g, maps[-1]))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from litenpu.compiler.building.averages import MAX_DIVISOR, division_scale
 from litenpu.compiler.lowering import lower
-from litenpu.compiler.operators.pooling import MAX_DIVISOR, division_scale
 from litenpu.formats.commands import Pool
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.evaluator import scaled

@@ -101,7 +101,8 @@ class CheckedCore(Core):
         }
         written_space = (command.region,) if command.to_dram else Target.MAP
         if command.hold:
-            assert (command.rows, command.groups, command.pixels) == (1, 1, 1)
+            sums = command.rows * command.groups * (command.pixels - command.warmup)
+            assert sums * -(-command.group_width // config.lanes) <= config.pool_slots, "the slots overflow"
             return Footprint(reads, {})
         if command.function:
             entry = config.lanes * CONSTANT.size

@@ -9,7 +9,9 @@ from litenpu.formats.commands import Fault
 from tests.cores.bench import Bench, build
 from tests.cores.programs import SMALL
 from tests.sw.planning.networks import ULX3S, assert_exact, random_chain, random_network
+from tests.sw.planning.test_batches import random_batch
 from tests.sw.planning.test_random import assert_matches_oracle, random_model, seeds
+from tests.sw.planning.test_split_sums import long_sums
 
 BOARD = replace(ULX3S, config=SMALL)
 
@@ -45,3 +47,13 @@ def test_random_chain(seed):
 @pytest.mark.parametrize("seed", seeds(60, 400))
 def test_random_graph(seed):
     assert_matches_oracle(random_model(seed), BOARD, rtl_device(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(6, 100))
+def test_random_batch(seed):
+    assert_matches_oracle(random_batch(seed), BOARD, rtl_device(seed), count=1)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 100))
+def test_random_long_sums(seed):
+    assert_matches_oracle(long_sums(seed, SMALL), BOARD, rtl_device(seed), count=1)

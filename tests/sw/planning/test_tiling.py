@@ -129,7 +129,11 @@ def test_a_model_that_needs_too_many_commands_is_refused():
     [
         ((12, 300, 8), 8, "strips, because 4 whole rows exceed the 4,096 bytes that are free"),
         ((30, 10, 24), 32, "passes, because its 6,912 bytes of weights exceed their memory"),
-        ((3, 3, 100), 9, "split, because one sum has 7,296 bytes of weight words, with room for 4,096"),
+        (
+            (3, 3, 100),
+            9,
+            "rejected: along the rows (one sum has 7,296 bytes of weight words, with room for 4,096",
+        ),
     ],
 )
 def test_the_plan_says_what_did_not_fit(shape, outputs, reason):

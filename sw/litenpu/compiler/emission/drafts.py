@@ -4,11 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.feeding import Fetch, Inputs, brought, feed
 from litenpu.compiler.emission.functions import with_function
-from litenpu.compiler.emission.packing import Blob, is_uniform, pack_pass, pack_segments, runs_of
+from litenpu.compiler.emission.packing import Blob, Packed, is_uniform, pack_pass, pack_segments, runs_of
 from litenpu.compiler.layers import Buffer, Layer, View, X, Y
 from litenpu.compiler.plan import Cut, Location, Turn, Unfit
 from litenpu.formats.boards import Board
@@ -42,50 +43,73 @@ class Draft:
         return any(overlap(span, own) for own in self.spans)
 
 
+class _Staged(NamedTuple):
+    """One term of one tile, with its input in place."""
+
+    number: int
+    term: Cut
+    tile: Layer
+    inputs: Inputs
+    resume: bool
+    hold: bool
+
+
 def drafts(
     turns: Iterable[Turn], locations: Mapping[Buffer, Location], board: Board, first: int = 0
 ) -> Iterator[Draft]:
     """The commands of a group, from layer `first` on. Raises Unfit at one that the core would not take."""
-    packed: dict[tuple[Cut, range], list[dict[Target, Blob]]] = {}
+    packed: dict[tuple[Cut, range], Packed] = {}
     filled = Counter[int]()
 
-    def stage(term: Cut, rows: range, columns: range) -> tuple[Cut, Layer, Inputs]:
-        tile = term.part.positions(Y, rows).positions(X, columns)
-        starts = [buffer.start for buffer in term.buffers] or [0]
-        start = starts[filled[starts[0]] % len(starts)]
-        filled[starts[0]] += 1
-        return term, tile, feed(term, tile, start, locations)
+    def stage(cut: Cut, rows: range) -> Iterator[_Staged]:
+        """Terms go back and forth, so that a tile begins with the weights that the last one ended with."""
+        terms, inputs = list(enumerate((cut, *cut.terms))), None
+        starts = [buffer.start for buffer in cut.buffers] or [0]
+        strips = pieces(range(cut.part.output.width), cut.tile[X])
+        for columns, band in itertools.product(strips, _bands(cut, rows)):
+            for number, term in terms:
+                tile = term.part.positions(Y, band).positions(X, columns)
+                if inputs and band.start % band.step and not cut.terms:  # These images are there already.
+                    inputs = replace(inputs, fetches=())
+                else:
+                    inputs = feed(term, tile, starts[filled[starts[0]] % len(starts)], locations)
+                    filled[starts[0]] += 1
+                yield _Staged(number, term, tile, inputs, number != terms[0][0], number != terms[-1][0])
+            terms.reverse()
 
     for turn in turns:
         cut, layer, ahead = turn.cut, first + turn.member, list(brought(turn, locations))
-        strips, bands = pieces(range(cut.part.output.width), cut.tile[X]), pieces(turn.rows, cut.tile[Y])
-        staged: list[tuple[Cut, Layer, Inputs]] = []
+        kept = list(stage(cut, turn.rows)) if cut.kept else []
         for groups in cut.passes:
-            if not staged or not cut.kept:
-                tiles = itertools.product(strips, bands, (cut, *cut.terms))
-                staged = [stage(term, rows, columns) for columns, rows, term in tiles]
             if (cut, groups) not in packed:
                 packed[cut, groups] = pack_pass(cut, groups, board.config)
-            for (term, tile, inputs), blobs in zip(staged, itertools.cycle(packed[cut, groups])):
-                if cut.kept and groups.start and inputs.fetches:
-                    inputs = replace(inputs, fetches=(), ring=range(0))
-                target = locations[tile.writes]
-                draft = _draft(layer, term, tile, groups, inputs, blobs, target, board, term is not cut)
+            terms, finish = packed[cut, groups]
+            for staged in kept or stage(cut, turn.rows):
+                if kept and groups.start and staged.inputs.fetches:
+                    staged = staged._replace(inputs=replace(staged.inputs, fetches=(), ring=range(0)))
+                blobs = terms[staged.number] | ({} if staged.hold else finish)
+                draft = _draft(layer, staged, groups, blobs, locations[staged.tile.writes], board)
                 yield replace(draft, fetches=[*ahead, *draft.fetches]) if ahead else draft
                 ahead = []
 
 
+def _bands(cut: Cut, rows: range) -> Iterator[range]:
+    """The rows of each command: neighbours within an image, or the same row of several images."""
+    height = cut.part.image_rows
+    if cut.tile[Y] > height:
+        for images in pieces(range(cut.part.images), cut.tile[Y] // height):
+            block = rows[images.start * height : images.stop * height]
+            yield from (block[row::height] for row in range(height)) if len(images) > 1 else [block]
+        return
+    edges = range(rows.start - rows.start % height + height, rows.stop, height)
+    for start, stop in itertools.pairwise([rows.start, *edges, rows.stop]):
+        yield from pieces(range(start, stop), cut.tile[Y])
+
+
 def _draft(
-    layer: int,
-    cut: Cut,
-    tile: Layer,
-    groups: range,
-    inputs: Inputs,
-    blobs: Mapping[Target, Blob],
-    target: Location,
-    board: Board,
-    resume: bool,
+    layer: int, staged: _Staged, groups: range, blobs: Mapping[Target, Blob], target: Location, board: Board
 ) -> Draft:
+    _, cut, tile, inputs, resume, hold = staged
     config, steps, window, scale, output = board.config, cut.steps, tile.window, tile.scale, tile.output
     moving = next((index for index in range(len(tile.inputs)) if index not in tile.broadcast), None)
     source = View(output.buffer, 0, 0, 0, 1, 0, 0) if moving is None else tile.inputs[moving]
@@ -99,7 +123,7 @@ def _draft(
 
     rows, pixels, several = tile.sums(Y), tile.sums(X) + steps.warmup, len(groups) > 1
     pixel_step = window.stride[X] * steps.pitch if pixels > 1 else 0
-    row_stride = window.stride[Y] if rows > 1 else 0
+    height, row_stride = source.height // tile.images, window.stride[Y] if rows > tile.images else 0
     address = target.address(output) + groups.start * steps.width * output.itemsize
     weight_bytes = blobs[Target.WEIGHTS].size if several and Target.WEIGHTS in blobs else 0
     command = Compute(
@@ -119,7 +143,7 @@ def _draft(
         warmup=steps.warmup,
         each=bool(tile.pick),
         resume=resume,
-        hold=Target.CONSTANTS not in blobs,
+        hold=hold,
         # The input
         wide_input=tile.itemsize == 2,
         group_step=steps.group_step,
@@ -127,10 +151,10 @@ def _draft(
         left=skipped - window.padding[X] * steps.pitch - steps.warmup * pixel_step,
         width=(source.width - 1) * steps.pitch + source.pixel_bytes if source.width else 0,
         top=-window.padding[Y],
-        height=source.height,
+        height=height,
         row_stride=row_stride,
         source=ring[(base - ring.start - window.padding[Y] * inputs.row_pitch) % len(ring)],
-        row_step=row_stride * inputs.row_pitch % len(ring),
+        row_step=(height if tile.images > 1 else row_stride) * inputs.row_pitch % len(ring),
         ring_bytes=len(inputs.ring),
         ring_end=inputs.ring.stop if inputs.ring else 0,
         span=tile.span(Y) if inputs.ring and inputs.fetches else 0,
@@ -142,7 +166,7 @@ def _draft(
         zero_point=scale.zero_point,
         low=scale.low,
         high=scale.high,
-        lookup=scale.table is not None and scale.threshold is None,
+        lookup=scale.table is not None and scale.threshold is None and not hold,
         two_sided=scale.threshold is not None,
         pool=tile.pool_mode,
         pool_height=tile.pool.size[Y],

@@ -1,8 +1,9 @@
 """What a COMPUTE needs in the weight, constant, segment and table memories, as bytes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,19 @@ class Blob:
 
     size: int
     make: Callable[[], bytes]
+    origin: Hashable = None
+    """If set, blobs that share it are taken to be equal without making them."""
 
     @functools.cached_property
     def data(self) -> bytes:
         return self.make()
+
+
+class Packed(NamedTuple):
+    """All but the segments for one pass: what each term of a sum needs, and what the last one does."""
+
+    terms: list[dict[Target, Blob]]
+    finish: dict[Target, Blob]
 
 
 def runs_of(steps: Steps, groups: range) -> tuple[tuple[Run, ...], ...]:
@@ -41,10 +51,9 @@ def is_uniform(layer: Layer) -> bool:
     return layer.weights is None and len(layer.scale.bias) == 1
 
 
-def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob]]:
-    """All but the segments for one pass, for each term of the sum. The last term finishes it."""
+def pack_pass(cut: Cut, groups: range, config: Config) -> Packed:
     if cut.part.function:
-        return [_pack_function(cut.part.function, config)]
+        return Packed([{}], _pack_function(cut.part.function, config))
     terms, scale, width = (cut, *cut.terms), cut.part.scale, cut.steps.width
     channels = np.arange(groups.start * width, min(groups.stop * width, cut.part.output.channels))
 
@@ -54,7 +63,8 @@ def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob
 
     def weights(index: int) -> dict[Target, Blob]:
         size = len(groups) * weight_words(terms[index].steps, groups) * config.macs
-        return {Target.WEIGHTS: Blob(size, lambda: packed()[0][index])} if size else {}
+        origin = id(terms[index].part.weights), groups, size
+        return {Target.WEIGHTS: Blob(size, lambda: packed()[0][index], origin)} if size else {}
 
     padded = width + -width % config.lanes
     whole, rest = divmod(len(channels), width)
@@ -67,11 +77,10 @@ def pack_pass(cut: Cut, groups: range, config: Config) -> list[dict[Target, Blob
         rows = columns[np.minimum(group * width + column, len(channels) - 1)].tolist()
         return b"".join(pack_constant(bias, factor, shift, scale.rounding) for bias, factor, shift in rows)
 
-    blobs = [weights(index) for index in range(len(terms))]
-    blobs[-1][Target.CONSTANTS] = Blob(entries * CONSTANT.size, constants)
+    finish = {Target.CONSTANTS: Blob(entries * CONSTANT.size, constants)}
     if scale.table is not None:
-        blobs[-1][Target.TABLES] = _table(scale.table.tobytes())
-    return blobs
+        finish[Target.TABLES] = _table(scale.table.tobytes())
+    return Packed([weights(index) for index in range(len(terms))], finish)
 
 
 def _pack_function(function: Function, config: Config) -> dict[Target, Blob]:

@@ -100,6 +100,8 @@ class Layer:
     """With one there is no sum: each pixel's channels are a line, and `scale` gives only the narrow clamp."""
     macs: int = 0
     """The multiplications by weights other than zero that the model asks for."""
+    images: int = 1
+    """The rows of each view are so many images, one below the other. Each is padded by itself."""
 
     @classmethod
     def convolution(
@@ -179,6 +181,29 @@ class Layer:
         """What the pooling unit does for it."""
         return self.pick or self.pool.mode
 
+    @property
+    def image_rows(self) -> int:
+        """Rows of results in one image."""
+        return self.output.height // self.images
+
+    def of_images(self, start: int, count: int = 1) -> "Layer":
+        """Some of its images."""
+        if count == self.images:
+            return self
+
+        def crop(view: View) -> View:
+            rows = view.height // self.images
+            return view.slice(Y, start * rows, count * rows)
+
+        return replace(self, inputs=tuple(map(crop, self.inputs)), output=crop(self.output), images=count)
+
+    def lines_up_with(self, pool: "Layer") -> bool:
+        """Whether a pool of its results, whose windows do not overlap, takes each of its images by itself."""
+        if pool.images > 1 or self.images == 1:
+            return pool.images == self.images
+        rows = pool.window.kernel[Y]
+        return self.image_rows % rows == 0 and pool.output.height * rows == self.output.height
+
     def sums(self, axis: int) -> int:
         return self.output.size[axis] * self.pool.size[axis]
 
@@ -191,7 +216,15 @@ class Layer:
         return (results * self.pool.size[axis] - 1) * self.window.stride[axis] + self.span(axis)
 
     def covers(self, axis: int, results: range) -> range:
-        """The input positions under these results, padding included."""
+        """The input positions under these results, padding included unless it has several images."""
+        if axis == Y and self.images > 1:
+            height, one = self.inputs[0].height // self.images, self.of_images(0)
+            (first, top), (last, bottom) = (
+                divmod(n, self.image_rows) for n in (results.start, results.stop - 1)
+            )
+            rows = one.covers(Y, range(top, bottom + 1)).start, one.covers(Y, range(bottom + 1)).stop
+            start, stop = (min(max(row, 0), height) for row in rows)
+            return range(first * height + start, last * height + stop)
         first = results.start * self.pool.size[axis] * self.window.stride[axis] - self.window.padding[axis]
         return range(first, first + self.reach(axis, len(results)))
 
@@ -208,7 +241,20 @@ class Layer:
         return full
 
     def positions(self, axis: int, results: range) -> "Layer":
-        """Some results along one axis, with only the input that they read."""
+        """Some results along one axis, with only the input that they read.
+
+        Rows lie within one image, or are whole images, or are the same row of neighbouring images.
+        """
+        if axis == Y and self.images > 1:
+            first, row = divmod(results.start, self.image_rows)
+            part = self.of_images(first, results[-1] // self.image_rows - first + 1)
+            if part.images == 1:
+                return part.positions(Y, range(row, row + len(results)))
+            if results.step == 1:
+                return part
+            top = self.window.padding[Y] - row * self.window.stride[Y]
+            window = replace(self.window, padding=on_axis(self.window.padding, Y, top))
+            return replace(part, output=part.output.slice(Y, row, part.images, results.step), window=window)
         covered = self.covers(axis, results)
 
         def crop(view: View) -> View:
@@ -247,6 +293,8 @@ class Layer:
 
     def __str__(self) -> str:
         details = [self.kind, self.pick.name * bool(self.pick), str(self.window)]
+        if self.images > 1:
+            details.append(f"{self.images} images")
         if self.pool.mode:
             details.append(f"{self.pool.mode.name} of {self.pool.size[Y]}x{self.pool.size[X]}")
         sources = " and ".join(map(str, self.inputs)) or "nothing"

@@ -74,11 +74,11 @@ class View:
         return replace(view, row_pitch=view.row_bytes) if self.height <= 1 else view
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> "View":
-        if axis == X:
-            offset = self.offset + start * self.pixel_pitch
-            return replace(self, width=count, pixel_pitch=self.pixel_pitch * step, offset=offset)
-        offset = self.offset + start * self.row_pitch
-        return replace(self, height=count, row_pitch=self.row_pitch * step, offset=offset)
+        pitches = self.row_pitch, self.pixel_pitch
+        size, spaced = on_axis(self.size, axis, count), on_axis(pitches, axis, pitches[axis] * step)
+        return View(
+            self.buffer, *size, self.channels, self.itemsize, *spaced, self.offset + start * pitches[axis]
+        )
 
     def slice_channels(self, start: int, stop: int) -> "View":
         return replace(self, channels=stop - start, offset=self.offset + start * self.itemsize)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler.building.arrays import crop
+from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
 from litenpu.compiler.layers import Layer, Scale, Window
@@ -177,10 +178,11 @@ def _slide(operator: Operator, builder: Builder, weights: NDArray[np.int8]) -> N
     window = window_of(operator, source.zero_point)
     groups = source.shape[3] // weights.shape[3]
     scale = _scale(operator, source, weights)
-    for image, result in zip(
-        builder.array(source).maps(), builder.array(operator.output).maps(), strict=True
-    ):
-        builder.emit(Layer.convolution(builder.name, image, result, scale, window, weights, groups))
+    arrays = builder.array(source), builder.array(operator.output)
+    image, result = map(first_image, arrays)
+    emit_batch(
+        builder, Layer.convolution(builder.name, image, result, scale, window, weights, groups), *arrays
+    )
 
 
 def _dense_shape(operator: Operator) -> Shape:
@@ -231,17 +233,17 @@ def _scatter(operator: Operator, _: Array, weights: Array, maps: Array, bias: Ar
 def transposed_convolution(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(2), operator.output
     stride, padding = windows.stride(operator), windows.padding(operator, output.shape[1:3])
-    images = list(zip(builder.array(source).maps(), builder.array(output).maps(), strict=True))
+    arrays = builder.array(source), builder.array(output)
+    image, result = map(first_image, arrays)
     for phase in np.ndindex(min(stride[0], output.shape[1]), min(stride[1], output.shape[2])):
         weights, top = _phase_taps(operator.input(1).values, 1, phase[0] + padding[0][0], stride[0])
         weights, left = _phase_taps(weights, 2, phase[1] + padding[1][0], stride[1])
         window = replace(Window(weights.shape[1:3]), padding=(top, left), pad_value=source.zero_point)
         scale = _scale(operator, source, weights)
-        for image, result in images:
-            part = crop(
-                result, range(phase[0], result.height, stride[0]), range(phase[1], result.width, stride[1])
-            )
-            builder.emit(Layer.convolution(builder.name, image, part, scale, window, weights))
+        part = crop(
+            result, range(phase[0], result.height, stride[0]), range(phase[1], result.width, stride[1])
+        )
+        emit_batch(builder, Layer.convolution(builder.name, image, part, scale, window, weights), *arrays)
 
 
 def _phase_taps(

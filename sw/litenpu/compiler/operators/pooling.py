@@ -5,31 +5,24 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, product
 from typing import Any
 
 import numpy as np
 
 from litenpu.compiler.building import scales
-from litenpu.compiler.building.arrays import crop
+from litenpu.compiler.building.averages import EXACT_DIVISION, MAX_DIVISOR, average
+from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.layers import Layer, Scale, View, Window
+from litenpu.compiler.layers import Layer, View, Window
 from litenpu.compiler.operators import ranges, windows
 from litenpu.compiler.operators.form import FLAG, IMAGE, INDICES, MAP, POSITIVE, Shape, numbers, or_stored
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import PICKS, Record, Values, keeps_numbers, of_shapes
 from litenpu.compiler.operators.windows import WINDOW_RULES, taps, window_of, window_shape
-from litenpu.compiler.rules import Rule, axis_of, expect
+from litenpu.compiler.rules import Rule, axis_of
 from litenpu.formats.commands import Pool, Rounding
 from litenpu.graph import Operator
 
-MAX_DIVISOR = {1: (1 << 22, 1 << 22), 2: (65_534, 46_339)}
-"""For each element size, the largest even and the largest odd count that `division_scale` is exact for."""
-EXACT_DIVISION = Rule(
-    f"an average must be of at most {MAX_DIVISOR[1][0]:,} int8 values, "
-    f"or {MAX_DIVISOR[2][0]:,} int16 values and {MAX_DIVISOR[2][1]:,} if their count is odd",
-    "average in two steps",
-)
 ADJACENT_AXES = Rule("the axes that it reduces must be neighbours", "reduce them in two steps")
 SAME_SCALE = Rule(
     "its output must be quantised like its input", "convert the model again, which makes it so", keeps_numbers
@@ -44,27 +37,6 @@ POOL_SCALE = Rule(
 _POOL_RULES = (*WINDOW_RULES, scales.FUSED_ACTIVATION, POOL_SCALE)
 
 
-def division_scale(divisor: int, itemsize: int, bounds: tuple[int, int]) -> Scale:
-    """Equals TFLite's division, which rounds halves away from zero.
-
-    An odd divisor has no ties, and takes the nearest reciprocal. An even one takes the next higher, which
-    tips its ties outwards. Where that would reach the next sum too, TWICE's nudge tips the lower one instead.
-    """
-    EXACT_DIVISION.require(divisor <= MAX_DIVISOR[itemsize][divisor % 2])
-    shift = 30 + (divisor - 1).bit_length()
-    multiplier = ((1 << shift) + (divisor // 2 if divisor % 2 else divisor)) // divisor
-    largest_sum = -scales.limits(itemsize)[0] * divisor
-    if divisor % 2 == 0 and largest_sum * (multiplier * divisor - (1 << shift)) > 1 << shift:
-        return scales.make_scale(0, multiplier - 1, shift, Rounding.TWICE, bounds)
-    return scales.make_scale(0, multiplier, shift, Rounding.ONCE, bounds)
-
-
-def _maps(operator: Operator, builder: Builder) -> list[tuple[View, View]]:
-    return list(
-        zip(builder.array(operator.input(0)).maps(), builder.array(operator.output).maps(), strict=True)
-    )
-
-
 def _extreme_of(pick: Callable[..., Any], neutral: float, operator: Operator, maps: Array) -> Any:
     return functools.reduce(pick, (tap for _, _, tap in taps(operator, maps, neutral)))
 
@@ -74,8 +46,9 @@ def extreme_pool(operator: Operator, builder: Builder) -> None:
     mode, neutral = (Pool.MAX, lowest) if operator.kind == "MAX_POOL_2D" else (Pool.MIN, highest)
     window = window_of(operator, neutral)
     scale = scales.unit_scale(scales.activation_range(scales.activation_of(operator), operator.output))
-    for image, result in _maps(operator, builder):
-        builder.emit(Layer.pooling(builder.name, image, result, scale, window, mode))
+    source, result = builder.array(operator.input(0)), builder.array(operator.output)
+    layer = Layer.pooling(builder.name, first_image(source), first_image(result), scale, window, mode)
+    emit_batch(builder, layer, source, result)
 
 
 def _average(operator: Operator, maps: Array) -> Any:
@@ -84,44 +57,9 @@ def _average(operator: Operator, maps: Array) -> Any:
 
 
 def average_pool(operator: Operator, builder: Builder) -> None:
-    whole = window_of(operator, 0)
     bounds = scales.activation_range(scales.activation_of(operator), operator.output)
-    for maps in _maps(operator, builder):
-        for image, result, window in (
-            [(*maps, whole)] if "pad_value" in operator.options else _regions(*maps, whole)
-        ):
-            count = math.prod(window.kernel)
-            scale = division_scale(count, image.itemsize, bounds)
-            builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE, count))
-
-
-def _regions(image: View, result: View, window: Window) -> list[tuple[View, View, Window]]:
-    """Padding is left out of an average, so the output falls into parts that each need none."""
-
-    def runs(axis: int, size: int, count: int) -> list[tuple[range, range, int]]:
-        """The inputs, the outputs and the kernel of each part of one axis."""
-        kernel, stride, before = window.kernel[axis], window.stride[axis], window.padding[axis]
-
-        def reach(output: int) -> range:
-            return range(max(0, output * stride - before), min(size, output * stride - before + kernel))
-
-        parts = []
-        for _, run in groupby(range(count), lambda output: -1 if len(reach(output)) == kernel else output):
-            outputs = list(run)
-            first, last = reach(outputs[0]), reach(outputs[-1])
-            expect(first, "a window lies wholly in the padding")
-            stop = size if len(outputs) == count and len(first) == kernel else last.stop
-            parts.append((range(first.start, stop), range(outputs[0], outputs[-1] + 1), len(first)))
-        return parts
-
-    return [
-        (
-            crop(image, y[0], x[0]),
-            crop(result, y[1], x[1]),
-            replace(window, kernel=(y[2], x[2]), padding=(0, 0)),
-        )
-        for y, x in product(runs(0, image.height, result.height), runs(1, image.width, result.width))
-    ]
+    source, result = builder.array(operator.input(0)), builder.array(operator.output)
+    average(builder, source, result, window_of(operator, 0), bounds, "pad_value" in operator.options)
 
 
 def _axes(operator: Operator) -> set[int]:

@@ -9,10 +9,13 @@ from typing import NamedTuple
 from litenpu.compiler.layers import Layer, Y
 from litenpu.compiler.plan import Choice, Cut, Feed, Unfit
 from litenpu.compiler.planning.forms import Form, forms
-from litenpu.compiler.planning.pricing import price
+from litenpu.compiler.planning.pricing import TooManyCommands, price
 from litenpu.compiler.planning.sizing import Site, size_cut
-from litenpu.compiler.planning.split_sums import split_sums
+from litenpu.compiler.planning.split_sums import can_split, split_sums
 from litenpu.compiler.planning.steps import Mode, choose_steps, group_width
+
+OVERLAP = 1.25
+"""How much longer the parts of a form may take one by one than when each loads behind the last."""
 
 
 class Option(NamedTuple):
@@ -22,28 +25,30 @@ class Option(NamedTuple):
     cycles: float | None = None
 
 
-Candidate = tuple[str, Callable[[], Option]]
+Candidate = tuple[str, Callable[[float], Option]]
+"""A name, and what makes the cuts, given the cycles that they have to beat."""
 
 
 def choose(layer: Layer, site: Site) -> Choice:
     """The cheapest cuts for `layer`. Raises Unfit if there are none."""
     on_chip = not any(map(site.remote, layer.inputs))
     every = list(forms(layer, site.board.config, on_chip, keep_rows=site.band is not None))
-    try:
-        cuts, _, why = _cheapest([(form.name, partial(_cut_form, form, site)) for form in every], site)
-    except Unfit as unfit:
-        last_resort = f"{every[0].name}, with its sums split, because {unfit}"
-        cuts, _, why = _cheapest([(last_resort, partial(_cut_form, every[0], site, split=True))], site)
+    candidates: list[Candidate] = [(form.name, partial(_cut_form, form, site)) for form in every]
+    if can_split(layer) and site.band is None:
+        candidates.append(("with its sums split", lambda bound: Option(split_sums(layer, site, bound))))
+    (cuts, _), why = _cheapest(candidates, site)
     return Choice(layer, cuts, tuple(why))
 
 
-def _cheapest(candidates: Iterable[Candidate], site: Site) -> tuple[tuple[Cut, ...], float, list[str]]:
-    """The best cuts, their cycles, and a line on each candidate, the winner first."""
-    best, bound, causes = ("", tuple[Cut, ...]()), math.inf, []
+def _cheapest(
+    candidates: Iterable[Candidate], site: Site, bound: float = math.inf
+) -> tuple[Option, list[str]]:
+    """The best cuts below `bound`, if any, and a line on each candidate, the winner first."""
+    winner, best, causes = "", Option((), math.inf), []
     outcomes = {}
     for name, make in candidates:
         try:
-            cuts, cycles = make()
+            cuts, cycles = make(bound)
             cycles = cycles or price(cuts, site, bound)
         except Unfit as unfit:
             causes.append(unfit)
@@ -51,45 +56,51 @@ def _cheapest(candidates: Iterable[Candidate], site: Site) -> tuple[tuple[Cut, .
             continue
         outcomes[name] = f"price {cycles:,.0f}" if cycles < math.inf else f"price over {bound:,.0f}"
         if cycles < bound:
-            best, bound = (name, cuts), cycles
-    if not best[1]:
-        raise causes[0]
-    winner = f"chosen: {best[0]} ({outcomes.pop(best[0])})"
-    return best[1], bound, [winner, *(f"rejected: {name} ({outcome})" for name, outcome in outcomes.items())]
+            winner, best, bound = name, Option(cuts, cycles), cycles
+    if len(causes) == len(outcomes):
+        raise max(causes, key=lambda cause: isinstance(cause, TooManyCommands))
+    chosen = f"chosen: {winner} ({outcomes.pop(winner, None)})"
+    return best, [chosen, *(f"rejected: {name} ({outcome})" for name, outcome in outcomes.items())]
 
 
-def _cut_form(form: Form, site: Site, split: bool = False) -> Option:
-    """With `split`, sums that fit in no other way are split over several commands."""
-    options = []
+def _cut_form(form: Form, site: Site, bound: float) -> Option:
+    options, left = [], bound * (OVERLAP if len(form.parts) > 1 else 1)
     for part in form.parts:
         layer = replace(part, inputs=tuple(view.tidy() for view in part.inputs))
         try:
-            (first, *rest), cycles, why = _cheapest(_feeds(layer, form.mode, site), site)
-            options.append(Option((replace(first, why=(*first.why, *why * (len(why) > 1))), *rest), cycles))
+            option, why = _cheapest(_feeds(layer, form.mode, site), site, left)
         except Unfit:
-            if len(halves := _slices(layer, form.mode, 2, site)) > 1:
-                options.append(_cut_form(form._replace(parts=halves), site, split))
-            elif split and not layer.pool_mode:
-                options.append(Option(tuple(split_sums(layer, site))))
-            else:
+            if len(halves := _slices(layer, form.mode, 2, site)) == 1:
                 raise
+            option, why = _cut_form(form._replace(parts=halves), site, left), []
+        if not option.cuts:
+            return option
+        (first, *rest), left = option.cuts, left - (option.cycles or 0)
+        options.append(
+            Option((replace(first, why=(*first.why, *why * (len(why) > 1))), *rest), option.cycles)
+        )
     return options[0] if len(options) == 1 else Option(tuple(cut for each in options for cut in each.cuts))
 
 
 def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
-    def cut(parts: list[Layer], feed: Feed, packed: bool = False) -> Option:
+    def cut(parts: list[Layer], feed: Feed, _: float, packed: bool = False, across: bool = False) -> Option:
         pitches = (next((v.pixel_bytes if packed else v.pixel_pitch for v in p.streams), 0) for p in parts)
         steps = (
             choose_steps(p, mode, pitch, site.board.config) for p, pitch in zip(parts, pitches, strict=True)
         )
-        return Option(tuple(size_cut(p, own, feed, site) for p, own in zip(parts, steps, strict=True)))
+        return Option(
+            tuple(size_cut(p, own, feed, site, across) for p, own in zip(parts, steps, strict=True))
+        )
 
     streams, alone = layer.streams, len(layer.inputs) == len(layer.streams) == 1
-    if not any(map(site.remote, layer.inputs)):
-        feed = Feed.IN_PLACE
-    else:
-        feed = Feed.RING if alone and site.band is None and not layer.function else Feed.TILES
-    yield feed.value, partial(cut, [layer], feed)
+    plain = Feed.TILES if any(map(site.remote, layer.inputs)) else Feed.IN_PLACE
+    if layer.images > 1 and alone and site.band is None and layer.pool.size[Y] == 1:
+        yield f"{plain.value}, several images at a time", partial(cut, [layer], plain, across=True)
+    rings = plain is Feed.TILES and alone and site.band is None and not layer.function
+    if rings:
+        yield Feed.RING.value, partial(cut, [layer], Feed.RING)
+    if not rings or layer.images > 1:
+        yield plain.value, partial(cut, [layer], plain)
     if streams and all(map(site.remote, streams)):
         # Slices of channels have narrower rows, which need no strips, and need no second pass.
         slices = _slices(layer, mode, math.ceil(_overshoot(layer, site)), site)

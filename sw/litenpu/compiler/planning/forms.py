@@ -33,15 +33,19 @@ def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Itera
         yield from _flattened(layer, config, keep_rows)
         yield from _filling_the_array("along the rows", layer, config)
         return
-    if window.kernel[Y] == 1 and window.stride[Y] > 1:  # The rows between need not be loaded.
-        layer = _subsampled(layer, Y, window.stride[Y])
-    if not layer.pool_mode and layer.window.dilation[Y] > 1 and not on_chip:
-        rows = _phases(layer, Y)
-        yield Form("a plain window for each phase of the rows' dilation", rows)
-        both = [part for phase in rows for part in _phases(phase, X)]
-        yield Form("a plain window for each phase of the dilation", both)
+    if window.kernel[Y] == 1 and window.stride[Y] > 1 and layer.images == 1:
+        layer = _subsampled(layer, Y, window.stride[Y])  # The rows between need not be loaded.
     yield from _flattened(layer, config, keep_rows)
     yield from _filling_the_array("along the rows", layer, config)
+    if not layer.pool_mode and (gap := layer.window.dilation[Y]) > 1 and not on_chip:
+        rows = [layer]
+        if layer.images == 1 or layer.image_rows % gap == layer.of_images(0).inputs[0].height % gap == 0:
+            rows = _phases(layer, Y)
+            yield Form("a plain window for each phase of the rows' dilation", rows)
+        both = [part for phase in rows for part in _phases(phase, X)]
+        yield Form("a plain window for each phase of the dilation", both)
+    if layer.images > 1:
+        return
     narrow = any(
         view.width == 1 or view.pixel_pitch > view.row_pitch for view in (*layer.streams, layer.output)
     )

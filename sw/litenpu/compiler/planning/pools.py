@@ -39,7 +39,7 @@ def behind(producer: Layer, pool: Layer, config: Config) -> Layer | None:
     source, window, scale, table = pool.inputs[0], pool.window, pool.scale, producer.scale.table
     if producer.pool_mode or source.tidy() != producer.output.tidy() or scale.table is not None:
         return None
-    if _overlaps(pool, Y) or _overlaps(pool, X) or any(window.padding):
+    if _overlaps(pool, Y) or _overlaps(pool, X) or any(window.padding) or not producer.lines_up_with(pool):
         return None
     if any(pool.reach(axis, pool.output.size[axis]) > source.size[axis] for axis in (Y, X)):
         return None

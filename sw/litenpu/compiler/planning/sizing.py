@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from litenpu.compiler.emission.drafts import pieces
 from litenpu.compiler.emission.packing import is_uniform, weight_words
-from litenpu.compiler.layers import Buffer, Layer, View, X, Y
+from litenpu.compiler.layers import Buffer, Layer, View, X, Y, on_axis
 from litenpu.compiler.plan import Cut, Feed, Location, Steps, Turn, Unfit
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import CONSTANT, COUNT_BITS, Compute, Segment, Target, memory_bytes
@@ -64,7 +64,23 @@ def group_bytes(layer: Layer, steps: Steps, config: Config) -> dict[Target, int]
     }
 
 
-def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site) -> Cut:
+def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site, across: bool = False) -> Cut:
+    """With `across`, a tile is several whole images, and each of its commands makes one row of them all."""
+    if not across:
+        return replace(_size(layer.of_images(0), steps, feed, site, may_keep=layer.images == 1), part=layer)
+    height, window = layer.inputs[0].height // layer.images, layer.window
+    whole_images = replace(
+        window,
+        kernel=on_axis(window.kernel, Y, height),
+        stride=on_axis(window.stride, Y, height),
+        dilation=on_axis(window.dilation, Y, 1),
+    )
+    rows = replace(layer, output=layer.output.slice(Y, 0, layer.images), window=whole_images, images=1)
+    cut = _size(rows, steps, feed, site, may_keep=True)
+    return replace(cut, part=layer, tile=(cut.tile[Y] * layer.image_rows, cut.tile[X]))
+
+
+def _size(layer: Layer, steps: Steps, feed: Feed, site: Site, may_keep: bool) -> Cut:
     config, output = site.board.config, layer.output
     groups = -(-output.channels // steps.width)
     most, few = _pass_limits(layer, steps, groups, site)
@@ -77,11 +93,11 @@ def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site) -> Cut:
     if layer.function:
         cut = _few_lines(cut, config)
     if feed is Feed.RING:
-        cut = _ring(cut, site, few[0] < groups)
+        cut = _ring(cut, site, may_keep and few[0] < groups)
     elif feed is Feed.TILES:
-        cut = _tiles(cut, site, few[0] < groups)
+        cut = _tiles(cut, site, may_keep and few[0] < groups)
     cut = replace(cut, tile=(_even_side(cut, Y, site.rows(layer)), _even_side(cut, X, range(output.width))))
-    whole = cut.tile == (len(site.rows(layer)), output.width)
+    whole = may_keep and cut.tile == (len(site.rows(layer)), output.width)
     if feed is Feed.IN_PLACE or (whole and (feed is Feed.TILES or cut.ring_rows >= layer.inputs[0].height)):
         cut, (at_once, reason) = replace(cut, kept=True), few
     else:

@@ -40,15 +40,15 @@ def group_width(layer: Layer, mode: Mode, config: Config) -> int:
     )
 
 
-def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config, single_sum: bool = False) -> Steps:
-    """For input pixels `pitch` bytes apart. With `single_sum`, a sum takes nothing from earlier ones."""
+def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config) -> Steps:
+    """For input pixels `pitch` bytes apart."""
     width = group_width(layer, mode, config)
     if layer.function:
         return _along_lines(layer, layer.function, pitch)
     if layer.weights is None:
         return _without_weights(layer, width, pitch)
     if layer.depthwise and mode is Mode.NATURAL:
-        return _depthwise(layer, width, pitch, config, 1 if single_sum else config.taps)
+        return _depthwise(layer, width, pitch, config)
     return _dense(layer, width, pitch, config, mode is Mode.SPARSE)
 
 
@@ -134,7 +134,7 @@ def _with_product(linear: Sequence[Run], blank: Run, itemsize: int) -> tuple[Run
     return (lead, *products, *(run for run in linear if run is not lead))
 
 
-def _depthwise(layer: Layer, width: int, pitch: int, config: Config, most_taps: int) -> Steps:
+def _depthwise(layer: Layer, width: int, pitch: int, config: Config) -> Steps:
     """A column's window registers hold its last pixels, so a step can apply several taps of a row."""
     window, itemsize, drain = layer.window, layer.itemsize, -(-width // config.lanes)
 
@@ -144,7 +144,7 @@ def _depthwise(layer: Layer, width: int, pitch: int, config: Config, most_taps: 
     def cycles(columns: list[list[int]]) -> int:
         return layer.sums(X) * max(length(columns), drain) + (len(columns[0]) - 1) * length(columns)
 
-    plain, *others = (_tap_columns(layer, taps) for taps in range(1, most_taps + 1))
+    plain, *others = (_tap_columns(layer, taps) for taps in range(1, config.taps + 1))
     choices = [plain, *(columns for columns in others if length(columns) <= MAX_DELAY)]
     columns = min(choices, key=lambda columns: (cycles(columns), len(columns)))
     taps = len(columns[0])

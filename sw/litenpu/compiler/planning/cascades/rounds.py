@@ -104,8 +104,13 @@ class Rounds:
         layer = self.layers[use.member]
         if use.view.height == 1:
             return np.full_like(results, use.first)
+        image, results = np.divmod(results, layer.image_rows) if layer.images > 1 else (0, results)
         rows = results * (layer.pool.size[Y] * layer.window.stride[Y]) - layer.window.padding[Y]
-        return use.first + use.step * (rows + layer.reach(Y, 1) - 1 if last else np.maximum(rows, 0))
+        rows = rows + layer.reach(Y, 1) - 1 if last else np.maximum(rows, 0)
+        if layer.images > 1:
+            height = use.view.height // layer.images
+            rows = image * height + rows.clip(0, height - 1)
+        return use.first + use.step * rows
 
     def _slots(self, buffer: Buffer) -> Counts:
         """The most rows from the first that is yet to be read or written, to the last that is written."""

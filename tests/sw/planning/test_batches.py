@@ -1,0 +1,74 @@
+"""A batch is computed as one: exactly, with its weights loaded once, and in few commands."""
+
+import pytest
+
+from litenpu.compiler import compile_graph
+from litenpu.formats.commands import Opcode, Region, Target
+from tests.kit.graphs import GraphBuilder
+from tests.kit.random_graphs import random_graph
+from tests.sw.planning.networks import CORES, ULX3S, commands
+from tests.sw.planning.test_random import assert_matches_oracle, core_for, seeds
+
+WINDOWS = ("conv", "grouped_conv", "depthwise", "max_pool", "average_pool", "transpose_conv")
+
+
+def random_batch(seed):
+    """Two seeds in three have only layers with a window."""
+    kinds = {"kinds": WINDOWS} if seed % 3 else {}
+    dtype = "int16" if seed % 5 == 4 else "int8"
+    return random_graph(seed, **kinds, layers=3, dtype=dtype, size=9, channels=12, batch=2 + seed % 11)
+
+
+@pytest.mark.parametrize("seed", seeds(12, 500))
+def test_random_batch(seed):
+    assert_matches_oracle(random_batch(seed), core_for(seed // 3), count=1)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_weights_are_loaded_once_for_all_images(padding):
+    g = GraphBuilder()
+    graph = g.graph(g.conv(g.input(6, 5, 5, 64), 128, 3, padding=padding))
+    _, image, *_ = assert_matches_oracle(graph, CORES["25f"], count=1)
+    loads = [load for load in commands(image, Opcode.LOAD) if load.target == Target.WEIGHTS]
+    assert 0 < sum(load.length for load in loads) <= 128 * 9 * 64
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda g, x: g.conv(x, 16, 3),
+        lambda g, x: g.conv(x, 16, 1, stride=2),
+        lambda g, x: g.depthwise(x, 3, stride=2),
+        lambda g, x: g.max_pool(x, 2),
+        lambda g, x: g.average_pool(x, 4),
+    ],
+)
+def test_small_images_share_commands(layer):
+    g = GraphBuilder()
+    _, image, *_ = assert_matches_oracle(g.graph(layer(g, g.input(200, 4, 4, 8))), ULX3S, count=1)
+    assert len(commands(image)) <= 20
+
+
+def test_a_pool_runs_behind_the_convolution_of_a_batch():
+    for side in (6, 7):
+        g = GraphBuilder()
+        graph = g.graph(g.max_pool(g.conv(g.input(5, side, side, 3), 8, 3), 2))
+        _, image, *_ = assert_matches_oracle(graph, ULX3S, count=1)
+        assert [layer.kind for layer in image.layers] == ["convolution + pool"]
+
+
+def test_a_cascade_runs_through_a_batch():
+    g = GraphBuilder()
+    graph = g.graph(g.conv(g.depthwise(g.conv(g.input(3, 21, 20, 4), 48), 3, stride=2), 4))
+    _, image, *_ = assert_matches_oracle(graph, CORES["25f"], count=1)
+    assert not any(load.region == Region.SCRATCH for load in commands(image, Opcode.LOAD))
+
+
+def test_the_layers_of_an_average_do_not_grow_with_the_batch():
+    def layers(batch):
+        g = GraphBuilder()
+        return len(
+            compile_graph(g.graph(g.average_pool(g.input(batch, 10, 10, 2), 9, 1, "SAME")), ULX3S).layers
+        )
+
+    assert layers(16) == layers(3) < 40
