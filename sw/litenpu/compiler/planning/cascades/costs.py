@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from litenpu.compiler import timing
-from litenpu.compiler.emission.drafts import drafts
+from litenpu.compiler.emission.drafts import Draft, drafts
 from litenpu.compiler.layers import CpuKernel, Layer, View, Y
-from litenpu.compiler.plan import Plan
+from litenpu.compiler.plan import Location, Plan, Unfit
+from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
+from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import Compute, Target
 
@@ -25,6 +27,8 @@ class Cost(NamedTuple):
     cycles: float
     write_cycles: float
     data: Counter[Target]
+    by_rows: float
+    """Its cycles in a form that keeps its rows."""
 
 
 class Demand(NamedTuple):
@@ -69,9 +73,14 @@ class Costs:
             data = Counter[Target]()
             for target, blob in {pair for draft in every for pair in draft.blobs.items()}:
                 data[target] += blob.size
-            cycles = sum(draft.cost.cycles - draft.cost.overhead for draft in every)
-            writing = 0 if isinstance(layer, CpuKernel) else self.moving(layer.output)
-            self.layers.append(Cost(cycles, max(writing, sum(d.cost.write_cycles for d in every)), data))
+            cycles = by_rows = _cycles(every)
+            writing = sum(draft.cost.write_cycles for draft in every)
+            if isinstance(layer, Layer):
+                writing, output = max(writing, self.moving(layer.output)), layer.output
+                parts = (turn.cut.part.output for turn in group.turns)
+                if output.height > 1 and any(part.row_pitch != output.row_pitch for part in parts):
+                    by_rows = _cycles_by_rows(layer, alone.board) or cycles
+            self.layers.append(Cost(cycles, writing, data, by_rows))
         weights = sum(cost.data[Target.WEIGHTS] for cost in self.layers)
         self._memory = alone.board.config.weight_bytes
         self._per_weight = (
@@ -82,13 +91,13 @@ class Costs:
         """The cycles that DRAM takes over a view."""
         return view.height * view.width * view.pixel_bytes / self._rate
 
-    def computing(self, layers: Sequence[Layer], first: int, remote: Remote) -> Demand:
+    def computing(self, layers: Sequence[Layer], first: int, remote: Remote, by_rows: bool = False) -> Demand:
         """The layers from number `first` on, apart from their inputs. Each waits for its own writes."""
         busy = traffic = 0.0
         weights = 0
         for layer, cost in zip(layers, self.layers[first : first + len(layers)], strict=True):
             writing = cost.write_cycles if remote(layer.writes) else 0
-            busy, traffic = busy + max(cost.cycles, writing), traffic + writing
+            busy, traffic = busy + max(cost.by_rows if by_rows else cost.cycles, writing), traffic + writing
             weights += cost.data[Target.WEIGHTS]
         return Demand(busy, traffic, weights)
 
@@ -113,3 +122,21 @@ class Costs:
             cycles += max(0.0, late - max(0.0, demand.busy - demand.traffic))
         ahead = min(clock.ahead + cycles - demand.traffic - weights, free * self._per_weight)
         return Clock(clock.cycles + cycles, max(0.0, ahead))
+
+
+def _cycles(every: Sequence[Draft]) -> float:
+    return sum(draft.cost.cycles - draft.cost.overhead for draft in every)
+
+
+def _cycles_by_rows(layer: Layer, board: Board) -> float | None:
+    """From one row, with all its maps on chip."""
+    places = {
+        buffer: Location(None, 0, "", board.config.map_bytes) for buffer in (*layer.reads, layer.writes)
+    }
+    site = Site(board, places, range(0), crowded=False, band=1)
+    try:
+        return layer.output.height * _cycles(
+            list(drafts(site.turns(choose(layer, site).cuts), places, board))
+        )
+    except Unfit:
+        return None

@@ -71,7 +71,9 @@ class ByRows:
 
     def least(self, remote: Remote) -> Demand:
         """No band does better."""
-        demand = self._costs.computing(self.layers, self._first, lambda b: b not in self.inner and remote(b))
+        demand = self._costs.computing(
+            self.layers, self._first, lambda b: b not in self.inner and remote(b), by_rows=True
+        )
         return demand.with_commands(len(self.layers), self._costs.board)._replace(at_once=True)
 
     def demand(self, remote: Remote, room: int) -> Demand:
