@@ -7,7 +7,7 @@ import numpy as np
 
 from litenpu.compiler.layers import Function, Layer
 from litenpu.compiler.plan import Run
-from litenpu.formats.commands import Compute
+from litenpu.formats.commands import COUNT_BITS, Compute
 from litenpu.formats.config import Config
 from litenpu.formats.functions import pack_instruction
 
@@ -15,6 +15,25 @@ from litenpu.formats.functions import pack_instruction
 def pack_program(function: Function, config: Config) -> bytes:
     return b"".join(
         pack_instruction(op.instruction, op.first, op.second, config) for op in function.operations
+    )
+
+
+def in_one_row(command: Compute, config: Config) -> Compute:
+    """The unit pauses in each row. So rows that abut, in the input and in the output, are joined."""
+    rows, pixels = command.rows, command.pixels
+    step = command.pixel_step or command.row_step
+    out_step = command.out_pixel_step or command.out_row_step
+    if (
+        rows == 1
+        or rows * pixels > config.pool_slots
+        or out_step >> COUNT_BITS
+        or (command.row_step, command.out_row_step) != (pixels * step, pixels * out_step)
+        or 0 < command.ring_end <= command.source + (rows - 1) * command.row_step
+    ):
+        return command
+    width = (rows - 1) * command.row_step + command.width
+    return replace(
+        command, rows=1, pixels=rows * pixels, width=width, pixel_step=step, out_pixel_step=out_step
     )
 
 
