@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import Draft, drafts
-from litenpu.compiler.layers import CpuKernel, Layer, View, Y
+from litenpu.compiler.layers import Layer, View, Y
 from litenpu.compiler.plan import Location, Plan, Unfit
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
