@@ -113,7 +113,8 @@ class Linked:
                         position < index
                         and len(leads[position].early) >= FREE_LOADS + cover // DISPATCH_CYCLES
                     )
-                    (leads[position].late if ready > position else leads[position].early).append(load)
+                    lead = leads[position]
+                    (lead.late if ready > position or lead.late else lead.early).append(load)
                     ring = isinstance(load, Load) and load.ring_rows > 0
                     overtaking[position] += 1
                     overtaking[index + ring] -= 1
