@@ -43,9 +43,15 @@ class CheckedCore(Core):
     def load(self, load, regions):
         assert self.ring is None, "a RING is not the last load before its COMPUTE"
         super().load(load, regions)
+        self.checked_queues |= {load.background} if load.checked else set()
+        assert len(self.checked_queues) <= 1, "the data CRC depends on the timing"
+        own, other = (self.backlog, self.unfinished) if load.background else (self.unfinished, self.backlog)
         is_ring = load.target == Target.RING
         if load.barrier or is_ring:
             self.running = None
+        if load.target == Target.NONE:
+            own.append(Footprint({}, {}))
+            return
         target = Target.MAP if is_ring else Target(load.target)
         rows = min(load.rows, load.ring_rows) if is_ring else load.rows
         written = _rows(load.destination, load.destination_pitch, rows, load.length)
@@ -59,13 +65,10 @@ class CheckedCore(Core):
         if self.running is not None:
             assert footprint.clash(self.running) is None, "a load races with the COMPUTE before it"
         self.ring = load if is_ring else None
-        own, other = (self.backlog, self.unfinished) if load.background else (self.unfinished, self.backlog)
         assert all(footprint.clash(each) is None for each in other), (
             "a load races with one of the other queue"
         )
         own.append(footprint)
-        self.checked_queues |= {load.background} if load.checked else set()
-        assert len(self.checked_queues) <= 1, "the data CRC depends on the timing"
 
     def compute(self, command, regions):
         assert bool(command.span) == (self.ring is not None), "a RING and its COMPUTE do not pair up"

@@ -9,6 +9,7 @@ import pytest
 from litenpu.analysis.estimate import estimate
 from litenpu.compiler.layers import Window
 from litenpu.compiler.planning.pools import reciprocal
+from litenpu.errors import DeviceError
 from litenpu.formats.commands import Opcode, Pool, Region, Target
 from litenpu.formats.image import HEADER
 from litenpu.formats.program import read_commands, read_steps
@@ -50,6 +51,19 @@ def test_only_the_weights_that_do_not_fit_are_fetched_and_ahead_of_their_use():
     streamed = [load for load in commands(image, Opcode.LOAD) if load.target == Target.WEIGHTS]
     assert 20 * 1024 - 16384 < sum(load.length for load in streamed) <= 10 * 1024
     assert not any(load.barrier for load in streamed)
+
+
+def test_a_constant_map_is_checked_even_where_weights_stream():
+    sketch = Sketch()
+    constant = sketch.constant(4, 5, 31)
+    view = sketch.elementwise(sketch.input(4, 5, 31), constant)
+    for _ in range(20):
+        view = sketch.convolution(view, 32)
+    image = assert_exact(sketch.network(view), CROWDED)
+    device, damaged = checked_emulator(CROWDED), bytearray(image.device)
+    damaged[image.device.index(constant.buffer.data) + constant.buffer.size - 1] ^= 1
+    with pytest.raises(DeviceError, match="CRC"):
+        device.run(device.load(bytes(damaged)), b"")
 
 
 def test_scratch_is_used_again():

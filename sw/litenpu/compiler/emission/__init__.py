@@ -8,8 +8,10 @@ from litenpu.compiler.emission.linking import Linked, in_order
 from litenpu.compiler.emission.residency import Refill
 from litenpu.compiler.layers import CpuKernel
 from litenpu.compiler.plan import Plan
-from litenpu.formats.commands import Command, Load, Region, Target
+from litenpu.formats.commands import Command, Load, Region, Target, fill_bits
+from litenpu.formats.config import Config
 from litenpu.formats.image import StepKind, aligned
+from litenpu.formats.program import dma_spans
 
 
 class Store:
@@ -92,7 +94,8 @@ def emit(plan: Plan) -> Code:
                 )
             )
             layers += [draft.layer] * (len(commands) - len(layers))
-        return Program(StepKind.CORE, commands, layers)
+        commands = _checked_in_one_queue(commands, plan.board.config)
+        return Program(StepKind.CORE, commands, layers + layers[-1:] * (len(commands) - len(layers)))
 
     setup = [store.load(each.memory.target, each.resident_data(), 0) for each in chosen if each.resident]
     steps: list[Program | CpuKernel] = [Program(StepKind.SETUP, setup)] if setup else []
@@ -103,6 +106,34 @@ def emit(plan: Plan) -> Code:
         data = draft.blobs[Target.WEIGHTS].data
         weights.append((draft.layer, range(address, address + len(data)), data in chosen[0].resident))
     return Code(steps, bytes(store.data), list(dict.fromkeys(weights)))
+
+
+def _checked_in_one_queue(commands: list[Command], config: Config) -> list[Command]:
+    """Where both queues read the image, the background reads again at the end what the foreground did.
+
+    The order in which two queues' words reach the data CRC would depend on the timing.
+    """
+    checked = [each for each in commands if isinstance(each, Load) and each.checked]
+    fetches = {each for each in checked if not each.background}
+    if len({each.background for each in checked}) < 2:
+        return commands
+    runs: list[range] = []
+    for start, stop in sorted({(span.start, span.stop) for load in fetches for span in dma_spans(load)}):
+        if runs and start <= runs[-1].stop:
+            runs[-1] = range(runs[-1].start, max(stop, runs[-1].stop))
+        else:
+            runs.append(range(start, stop))
+    longest = 1 << fill_bits(config)
+    again = (
+        Load(background=True, checked=True, address=at, length=min(longest, run.stop - at))
+        for run in runs
+        for at in run[::longest]
+    )
+    unchecked = (
+        replace(each, checked=False) if isinstance(each, Load) and each in fetches else each
+        for each in commands
+    )
+    return [*unchecked, *again]
 
 
 def layer_ends(plan: Plan) -> list[float]:
