@@ -94,6 +94,13 @@ MUTATIONS = [
         _COMPILED,
     ),
     Mutation(
+        "a softmax's last product is rounded once",
+        f"{_OPERATORS}/functions.py",
+        '"shift_by": length, "twice": True',
+        '"shift_by": length',
+        f"{_TESTS}/test_classifiers.py::test_kernels_equal_tflite_micro",
+    ),
+    Mutation(
         "the emulator's arg max is unsigned",
         "sw/litenpu/emulator/kernels.py",
         "rows.argmax(axis=1)",

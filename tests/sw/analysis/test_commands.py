@@ -47,11 +47,12 @@ class Page(HTMLParser):
 
 def test_profile_counts_each_layer_and_estimate_agrees(cli, model, sim_target, tmp_path):
     measured = cli("profile", model, "--target", sim_target, "--json", "--html", tmp_path / "page.html").json
-    first, second, last = measured["layers"]
-    assert (first["kind"], second["kind"], last["kind"]) == ("convolution", "depthwise + pool", "dense")
+    first, second, *rest = measured["layers"]
+    kinds = [layer["kind"] for layer in (first, second, *rest)]
+    assert kinds == ["convolution", "depthwise + pool", "dense", "softmax"]
     assert first["steps"] == 12 * 12 * 9 * 2
     assert first["read_bytes"] >= 12 * 12 * 16
-    assert [layer["write_bytes"] for layer in measured["layers"]] == [0, 0, 4]
+    assert [layer["write_bytes"] for layer in measured["layers"]] == [0, 0, 0, 4]
     assert first["load_wait"] > 0 and second["output_wait"] > 0
 
     estimated = cli("estimate", model, "--json").json

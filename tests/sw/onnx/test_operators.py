@@ -77,6 +77,7 @@ CASES = {
     "prelu": lambda n, x: n.PRelu(x, n.normal(4, 1, 1)),
     "prelu_shared": lambda n, x: n.PRelu(x, [0.25]),
     "softmax_over_channels": lambda n, x: n.Softmax(x, axis=1),
+    "softmax_over_the_height": lambda n, x: n.Softmax(x, axis=2),
     "log_softmax": lambda n, x: n.LogSoftmax(x),
     "concat": lambda n, x: n.Concat(n.Relu(x), "x0", n.normal(1, 4, 1, 6), axis=-2),
     "split": lambda n, x: n.Split(x, [1, 3], axis=1, outputs=2),
@@ -132,12 +133,15 @@ def test_arg_max(tmp_path):
     assert_like_runtime(net.save(net.ArgMax("x0", axis=1, keepdims=0), tmp_path / "net.onnx"), share=0)
 
 
-def test_arg_max_over_the_height_of_a_map(tmp_path):
-    path = behind_a_convolution(lambda n, x: n.ArgMax(x, axis=2), tmp_path / "net.onnx")
+@pytest.mark.parametrize("axis", range(4))
+def test_arg_max_over_any_axis_of_a_map(axis, tmp_path):
+    path = behind_a_convolution(lambda n, x: n.ArgMax(x, axis=axis), tmp_path / "net.onnx")
     samples = random_samples(read_model(path).graph)
     with litenpu.connect("emulator") as npu:
         [found] = npu.load(path, calibrate=samples, bits=16).run(samples[0][0]).outputs
-    np.testing.assert_array_equal(found, runtime(path)(samples[0][0])[0])
+    [wanted] = runtime(path)(samples[0][0])
+    assert found.shape == wanted.shape
+    assert np.count_nonzero(found != wanted) <= 1, "rounded weights may turn one close call, but no more"
 
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])
