@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.feeding import Fetch, Inputs, brought, feed
-from litenpu.compiler.emission.functions import with_function
+from litenpu.compiler.emission.functions import in_one_row, with_function
 from litenpu.compiler.emission.packing import Blob, Packed, is_uniform, pack_pass, pack_segments, runs_of
 from litenpu.compiler.layers import Buffer, Layer, View, X, Y
 from litenpu.compiler.plan import Cut, Location, Turn, Unfit
@@ -184,7 +184,7 @@ def _draft(
         out_pixel_step=output.pixel_pitch if output.width > 1 else 0,
     )
     if tile.function:
-        command, lengths = with_function(command, tile, lists[0])
+        command, lengths = with_function(in_one_row(command, config), tile, lists[0])
     for each in (command, *(fetch.load for fetch in inputs.fetches)):
         if problem := each.problem(config):
             raise Unfit(f"a command's {problem}")

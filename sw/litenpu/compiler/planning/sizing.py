@@ -158,7 +158,7 @@ def _few_lines(cut: Cut, config: Config) -> Cut:
         cut = _narrowed(cut, lines, "the first lines should not wait for many more")
     if cut.part.output.pixel_pitch >> COUNT_BITS:
         cut = _narrowed(cut, 1, "a command cannot step from one line's results to the next")
-    return cut
+    return replace(cut, tile=(min(cut.tile[Y], config.pool_slots // cut.tile[X]), cut.tile[X]))
 
 
 def _even_side(cut: Cut, axis: int, whole: range) -> int:
