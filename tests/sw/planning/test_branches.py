@@ -112,6 +112,31 @@ def test_a_shortcut_joins_a_cascade_by_channels():
     assert_matches_oracle(graph, board, count=1)
 
 
+def test_a_layer_with_too_many_weights_leads_a_cascade_for_each_part_of_its_channels():
+    g, board = GraphBuilder(), replace(BOARD, config=replace(BOARD.config, weight_bytes=32768))
+    graph = g.graph(g.depthwise(g.conv(g.input(1, 24, 2, 256), 120), kernel=(3, 1)))
+    _, image, *_ = assert_matches_oracle(graph, board, count=1)
+    assert [layer.first for layer in image.layers] == [0, 0, 2, 2]
+    assert HEADER.unpack(image.device).scratch_bytes == 0
+
+
+def test_earlier_maps_move_to_make_room():
+    """Placed in turn at the two ends, the small map would split the room that the last one needs."""
+    g = GraphBuilder()
+    x = g.conv(g.input(1, 1, 16, 16), 128)
+    y = g.conv(x, 128)
+    small = g.conv(g.binary("ADD", x, y), 16)
+    graph = g.graph(g.conv(g.conv(small, 448), 16))
+    assert HEADER.unpack(assert_matches_oracle(graph, BOARD, count=1)[1].device).scratch_bytes == 0
+
+
+def test_a_stride_needs_no_second_row_in_the_rings_before_it():
+    g = GraphBuilder()
+    x = g.conv(g.depthwise(g.conv(g.input(1, 32, 32, 4), 32), kernel=3), 32)
+    graph = g.graph(g.depthwise(x, kernel=3, stride=2))
+    assert HEADER.unpack(assert_matches_oracle(graph, BOARD, count=1)[1].device).scratch_bytes == 0
+
+
 def test_layers_that_fit_on_chip_take_turns_while_their_input_arrives():
     g = GraphBuilder()
     graph = g.graph(g.reduce("MEAN", g.conv(g.conv(g.input(1, 64, 64, 4), 8, 3, 2), 16, 3)))

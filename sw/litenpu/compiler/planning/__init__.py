@@ -3,6 +3,7 @@
 from litenpu.compiler.layers import Layer, Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
+from litenpu.compiler.planning.cascades.dividing import divided
 from litenpu.compiler.planning.cascades.search import Outline
 from litenpu.compiler.planning.fitting import fit_layers
 from litenpu.compiler.planning.grouping import Alone, Grouping, check_room
@@ -21,7 +22,9 @@ CROWDED_SHARE = 0.6
 def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Plan:
     layers = fit_layers(network, board.config, fuse)
     if fuse:
-        reorder(layers, {binding.buffer for binding in network.outputs}, board.config.cols)
+        outputs = {binding.buffer for binding in network.outputs}
+        reorder(layers, outputs, board.config.cols)
+        layers = divided(layers, outputs, board.config)
     weights = sum(
         each.weights.size for each in layers if isinstance(each, Layer) and each.weights is not None
     )

@@ -15,6 +15,9 @@ ALIGNMENT = 16
 LONGEST_STAY = 64
 """A map that more groups pass by goes to DRAM, which also keeps planning linear."""
 
+MOST_MOVES = 5
+"""How many earlier maps may move, to make room for one that is wanted on chip."""
+
 
 class Placement:
     """Places maps in the order of their birth, always leaving each group the workspace that it needs.
@@ -35,8 +38,8 @@ class Placement:
         self.sizes = {Region.IMAGE: HEADER.size, Region.SCRATCH: 0, Region.INPUT: 0, Region.OUTPUT: 0}
         self._groups, self._config, self._on_chip = groups, config, on_chip
         self._live: list[list[range]] = [[] for _ in groups]
-
-        lifetimes: dict[Buffer, range] = {}
+        self._spans: dict[Buffer, range] = {}
+        self._lifetimes = lifetimes = dict[Buffer, range]()
         for index, group in enumerate(groups):
             used = (buffer for layer in group.layers for buffer in (*layer.reads, layer.writes))
             for buffer in (buffer for buffer in used if buffer not in group.inner):
@@ -56,14 +59,15 @@ class Placement:
         for buffer, lifetime in lifetimes.items():
             if buffer in self.locations:
                 continue
-            why = "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer, lifetime)
-            if why:
+            if why := "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer):
                 in_scratch = {b: span for b, span in in_scratch.items() if lifetimes[b].stop > lifetime.start}
                 size = footprint(buffer)
                 start = next(gap for gap in _gaps(in_scratch.values(), 1 << 62) if len(gap) >= size).start
                 in_scratch[buffer] = range(start, start + size)
                 self.locations[buffer] = Location(Region.SCRATCH, start, why)
                 self.sizes[Region.SCRATCH] = max(self.sizes[Region.SCRATCH], start + size)
+        for buffer, span in self._spans.items():
+            self.locations[buffer] = Location(None, span.start, f"its {buffer.size:,} bytes fit")
 
     def workspace(self, index: int, *more: range) -> range:
         """The largest span of the map memory that is free while a group runs."""
@@ -76,33 +80,66 @@ class Placement:
                 self.locations[buffer] = Location(region, start, why)
                 self.sizes[region] = start + aligned(buffer.size)
 
-    def _try_on_chip(self, buffer: Buffer, lifetime: range) -> str:
+    def _try_on_chip(self, buffer: Buffer) -> str:
         """Place it in the map memory, or say why not."""
-        if len(lifetime) > LONGEST_STAY:
+        if len(self._lifetimes[buffer]) > LONGEST_STAY:
             return "it is needed for too long"
+        size, wanted = footprint(buffer), self._on_chip is not None and buffer in self._on_chip
+        free = max(map(len, self._free(buffer)))
+        if size > free and not wanted:
+            return f"it has {size:,} bytes, and {free:,} are free in the map memory"
+        if self._on_chip is not None and not wanted:
+            return f"the map memory has better uses than its {size:,} bytes"
+        moving: dict[Buffer, range] = {}
+        while not self._place([*reversed(moving), buffer]):
+            if not wanted or not self._spans or len(moving) == MOST_MOVES:
+                for other in reversed(moving):
+                    self._hold(other, moving[other])
+                return f"its {size:,} bytes would leave too little of the map memory for rings and tiles"
+            latest = next(reversed(self._spans))
+            moving[latest] = self._release(latest)
+        return ""
+
+    def _place(self, buffers: Sequence[Buffer]) -> bool:
+        """Find room for all of them, or for none."""
+        if not buffers:
+            return True
+        buffer, total = buffers[0], self._config.map_bytes
 
         def remote(other: Buffer) -> bool:
-            if other in self.locations:
-                return self.locations[other].region is not None
-            return other not in (self._on_chip or [buffer])
+            return other in self.locations or (
+                other not in self._spans and other not in (self._on_chip or [buffer])
+            )
 
-        size, total = footprint(buffer), self._config.map_bytes
-        gaps = _gaps({span for index in lifetime for span in self._live[index]}, total)
-        starts = [start for gap in gaps if len(gap) >= size for start in (gap.start, gap.stop - size)]
-        if not starts:
-            return f"it has {size:,} bytes, and {max(map(len, gaps)):,} are free in the map memory"
-        if self._on_chip is not None and buffer not in self._on_chip:
-            return f"the map memory has better uses than its {size:,} bytes"
-        needs = {index: self._groups[index].need(remote, self._config) for index in lifetime}
+        size = footprint(buffer)
+        starts = {
+            start for gap in self._free(buffer) if len(gap) >= size for start in (gap.start, gap.stop - size)
+        }
+        needs = {index: self._groups[index].need(remote, self._config) for index in self._lifetimes[buffer]}
         # Near either end, a map leaves the free memory in one piece.
-        for start in sorted(starts, key=lambda start: min(start, total - size - start)):
+        for start in sorted(starts, key=lambda start: (min(start, total - size - start), start)):
             span = range(start, start + size)
             if all(len(self.workspace(index, span)) >= need for index, need in needs.items()):
-                self.locations[buffer] = Location(None, start, f"its {buffer.size:,} bytes fit")
-                for index in lifetime:
-                    self._live[index].append(span)
-                return ""
-        return f"its {size:,} bytes would leave too little of the map memory for rings and tiles"
+                self._hold(buffer, span)
+                if self._place(buffers[1:]):
+                    return True
+                self._release(buffer)
+        return False
+
+    def _free(self, buffer: Buffer) -> list[range]:
+        spans = {span for index in self._lifetimes[buffer] for span in self._live[index]}
+        return _gaps(spans, self._config.map_bytes)
+
+    def _hold(self, buffer: Buffer, span: range) -> None:
+        self._spans[buffer] = span
+        for index in self._lifetimes[buffer]:
+            self._live[index].append(span)
+
+    def _release(self, buffer: Buffer) -> range:
+        span = self._spans.pop(buffer)
+        for index in self._lifetimes[buffer]:
+            self._live[index].remove(span)
+        return span
 
 
 def footprint(buffer: Buffer) -> int:

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from litenpu.compiler.layers import Buffer, Layer, View, Y
 from litenpu.compiler.plan import Unfit
 
-BANDS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 14, 20, 32])
+BANDS = np.array([0.5, 1, 2, 3, 4, 5, 6, 8, 10, 14, 20, 32])
+"""With half a row, the layers before a stride make one row at a time."""
+
 MOST_ROUNDS = 256
 """A taller map has taller bands."""
 
@@ -19,6 +21,7 @@ LONGEST_LEAD = 32
 """Most rounds before the last layer's first, in which the rings fill."""
 
 Counts = NDArray[np.int64]
+Rows = NDArray[np.float64] | Counts
 
 
 class _Use(NamedTuple):
@@ -48,7 +51,8 @@ class Rounds:
                 if pitch := self.pitches.get(view.buffer):
                     step = view.row_pitch // pitch if view.height > 1 else 1
                     uses[view.buffer].append(_Use(member, view, view.offset // pitch, step))
-        self.bands = BANDS * -(-layers[-1].output.height // MOST_ROUNDS)
+        strides = any(layer.window.stride[Y] * layer.pool.size[Y] > 1 for layer in layers)
+        self.bands = BANDS[0 if strides else 1 :] * -(-layers[-1].output.height // MOST_ROUNDS)
         self._done = self._follow()
         rows = np.diff(self._done)
         self.tallest: Counts = rows.max(axis=2).T
@@ -70,9 +74,9 @@ class Rounds:
                     yield member, range(start, stop)
 
     def ends(self, member: int) -> list[_Use]:
-        """The rings that a member cannot follow round their end: all but that of a sole input."""
+        """The rings that a member cannot follow round their end: all but the sole input of a sum."""
         layer = self.layers[member]
-        several = layer.reads if len(layer.inputs) > 1 else []
+        several = layer.reads if len(layer.inputs) > 1 or layer.function else []
         uses = *self._writers[layer.writes], *(use for buffer in several for use in self._readers[buffer])
         return [u for u in uses if u.member == member and u.view.buffer in self._rings and u.view.height > 1]
 
@@ -83,23 +87,23 @@ class Rounds:
         """
         layers, height = self.layers, self.layers[-1].output.height
         lead = min(LONGEST_LEAD, sum(layer.span(Y) - 1 for layer in layers))
-        made = self.bands[:, None] * np.arange(-lead, -(-height // int(self.bands[0])) + 2)
-        wanted = np.empty((len(layers), *made.shape), np.int64)
+        made = self.bands[:, None] * np.arange(-lead // self.bands[0], height / self.bands[0] + 2)
+        wanted = np.empty((len(layers), *made.shape))
         for member in reversed(range(len(layers))):
             layer = layers[member]
             readers = [use for use in self._readers[layer.writes] if use.member > member]
             if readers:
                 own = next(use for use in self._writers[layer.writes] if use.member == member)
                 last = np.maximum.reduce([self._rows(use, wanted[use.member] - 1, True) for use in readers])
-                wanted[member] = (last - own.first) // own.step + 1
+                wanted[member] = (last - own.first) / own.step + 1
             else:
-                wanted[member] = -(-made * layer.output.height // height)
+                wanted[member] = made * layer.output.height / height
         heights = np.array([layer.output.height for layer in layers])[:, None]
-        done: Counts = np.minimum(np.maximum(wanted, 0), heights[..., None])
+        done: Counts = np.minimum(np.maximum(wanted, 0), heights[..., None]).astype(np.int64)
         done[..., 0], done[..., -1] = 0, heights
         return done
 
-    def _rows(self, use: _Use, results: Counts, last: bool) -> Counts:
+    def _rows(self, use: _Use, results: Rows, last: bool) -> Rows:
         """The first or the last row of the buffer that each of a reader's `results` needs."""
         layer = self.layers[use.member]
         if use.view.height == 1:
