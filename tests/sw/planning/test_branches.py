@@ -114,20 +114,26 @@ def test_a_shortcut_joins_a_cascade_by_channels():
 
 def test_a_layer_with_too_many_weights_leads_a_cascade_for_each_part_of_its_channels():
     g, board = GraphBuilder(), replace(BOARD, config=replace(BOARD.config, weight_bytes=32768))
-    graph = g.graph(g.depthwise(g.conv(g.input(1, 24, 2, 256), 120), kernel=(3, 1)))
+    graph = g.graph(g.depthwise(g.conv(g.input(1, 80, 2, 256), 120), kernel=(3, 1)))
     _, image, *_ = assert_matches_oracle(graph, board, count=1)
     assert [layer.first for layer in image.layers] == [0, 0, 2, 2]
     assert HEADER.unpack(image.device).scratch_bytes == 0
 
 
 def test_earlier_maps_move_to_make_room():
-    """Placed in turn at the two ends, the small map would split the room that the last one needs."""
+    """Three maps nearly fill the memory. Placed in turn, two would split the room for the third."""
     g = GraphBuilder()
-    x = g.conv(g.input(1, 1, 16, 16), 128)
-    y = g.conv(x, 128)
-    small = g.conv(g.binary("ADD", x, y), 16)
-    graph = g.graph(g.conv(g.conv(small, 448), 16))
+    x = g.conv(g.conv(g.input(1, 1, 32, 4), 16), 64)
+    y = g.conv(g.conv(x, 48), 64)
+    graph = g.graph(g.conv(g.conv(g.binary("ADD", x, y), 176), 16))
     assert HEADER.unpack(assert_matches_oracle(graph, BOARD, count=1)[1].device).scratch_bytes == 0
+
+
+@pytest.mark.parametrize("stride", [2, 5])
+def test_rows_that_a_stride_skips_overwrite_nothing(stride):
+    g = GraphBuilder()
+    graph = g.graph(g.conv(g.conv(g.input(1, 90, 40, 8), 96, 1, stride), 8, 3))
+    assert assert_matches_oracle(graph, BOARD, count=1)[1].layers[1].first == 0
 
 
 def test_a_stride_needs_no_second_row_in_the_rings_before_it():

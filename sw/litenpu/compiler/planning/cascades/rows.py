@@ -148,16 +148,25 @@ class ByRows:
 
 
 def _turns(choices: Sequence[Choice], loads: Sequence[Layer], rounds: Rounds, way: _Way) -> Iterator[Turn]:
-    """Loaded rows come with the next turn that reads their ring."""
-    waiting = defaultdict[Buffer, list[tuple[View, View]]](list)
+    """Loaded rows come with the next turn that reads their ring, unless later ones have taken their slots."""
+    waiting = defaultdict[Layer, list[range]](list)
+
+    def bring(load: Layer) -> Iterator[tuple[View, View]]:
+        pending = waiting.pop(load, [])
+        for each in pending:
+            if rows := range(max(each.start, pending[-1].stop - way.slots[load.writes]), each.stop):
+                yield (
+                    load.inputs[0].slice(Y, rows.start, len(rows)),
+                    load.output.slice(Y, rows.start, len(rows)),
+                )
+
     for member, rows in rounds.turns(way.band, way.slots):
         layer = rounds.layers[member]
         if member < len(loads):
-            source, place = (view.slice(Y, rows.start, len(rows)) for view in (*layer.inputs, layer.output))
-            waiting[layer.writes].append((source, place))
+            waiting[layer].append(rows)
             continue
         for cut in choices[member - len(loads)].cuts:
-            brings = tuple(pair for buffer in layer.reads for pair in waiting.pop(buffer, ()))
+            brings = tuple(pair for load in loads if load.writes in layer.reads for pair in bring(load))
             yield Turn(member - len(loads), cut, rows, brings)
 
 
