@@ -9,7 +9,8 @@ from litedram.modules import MT41K256M16, MT48LC16M16
 from litedram.phy import ECP5DDRPHY, GENSDRPHY, HalfRateGENSDRPHY
 from litex.soc.cores.clock import ECP5PLL
 from litex_boards.targets import lambdaconcept_ecpix5, radiona_ulx3s
-from migen import ClockDomain
+from migen import ClockDomain, Signal
+from migen.genlib.resetsync import AsyncResetSynchronizer
 
 from litenpu.formats.boards import Board
 from litenpu.soc.ethernet import IP_ADDRESS, rgmii_phy
@@ -54,9 +55,12 @@ def _with_array_clock(crg: Any, board: Board) -> Any:
         stock.clkouts[number] = output._make(exact) if hasattr(output, "_make") else exact
     crg.cd_npu = ClockDomain("npu")
     crg.npu_pll = ECP5PLL()
-    crg.comb += crg.npu_pll.reset.eq(stock.reset)
     crg.npu_pll.register_clkin(stock.clkin, stock.clkin_freq)
-    crg.npu_pll.create_clkout(crg.cd_npu, board.array_mhz * 1e6, margin=_EXACT)
+    crg.npu_pll.create_clkout(crg.cd_npu, board.array_mhz * 1e6, margin=_EXACT, with_reset=False)
+    # The system's reset crosses from a register of its own, which keeps the path between the clocks short.
+    resetting = Signal(reset=1, name="array_resetting")
+    crg.sync += resetting.eq(0)
+    crg.specials += AsyncResetSynchronizer(crg.cd_npu, resetting | ~crg.npu_pll.locked)
     return crg
 
 

@@ -44,7 +44,7 @@ BOARDS = {
     board.name: board
     for board in (
         Board("ulx3s", Config(), 112.5, 75, 32 << 20, 16, 1.9),
-        Board("ecpix5", Config(), 125, 75, 512 << 20, 128, 6.2),
+        Board("ecpix5", Config(), 132, 75, 512 << 20, 128, 6.2),
         Board("ulx3s-25f", _SMALL, 100, 75, 32 << 20, 16, 1.9),
     )
 }
