@@ -15,7 +15,7 @@ from litenpu.image import Image
 JOB_CYCLES = 330
 """System cycles that the firmware spends on an inference, apart from its steps."""
 
-PROGRAM_CYCLES = 130
+PROGRAM_CYCLES = 165
 """System cycles in which the firmware starts a program and checks its end."""
 
 KERNEL_CYCLES = {
@@ -66,7 +66,7 @@ def _program(
     """A program's cycles and its trace. `counts` follows the steps of each entry in the segment memory."""
     timeline = timing.Timeline(board, step.size)
     totals = {"steps": 0, "output_wait": 0, "read_bytes": 0, "write_bytes": 0}
-    records, busy = [], 0.0
+    records, busy = [], []
     for command in read_commands(image[step.offset : step.offset + step.size], board.config):
         if isinstance(command, Load):
             transfer = timing.transfer(command, board)
@@ -83,16 +83,16 @@ def _program(
         firsts = (command.segment + group * command.segment_step for group in lists)
         work = timing.work(command, [sum(counts[at : at + command.segments]) for at in firsts], board)
         timeline.compute(work, command.wait, command.backlog)
-        busy += max(work.cycles, work.write_cycles)
+        busy.append(max(work.cycles, work.write_cycles))
         totals["steps"] += work.steps
         totals["output_wait"] += round(
             max(0, max(work.cycles, work.write_cycles) - work.steps - work.overhead)
         )
         totals["read_bytes"] += Compute.SIZE
         totals["write_bytes"] += work.write_bytes
-        records.append({**totals, "load_wait": -round(busy)})
-    cycles = timeline.finish()
-    for record, end in zip(records, timeline.ends, strict=True):
-        record["cycles"] = round(end)
-        record["load_wait"] += round(end)
+        records.append(dict(totals))
+    cycles, before, waited = timeline.finish(), 0.0, 0.0
+    for record, own, end in zip(records, busy, timeline.ends, strict=True):
+        before, waited = end, waited + max(0.0, end - before - own)
+        record |= {"cycles": round(end), "load_wait": round(waited)}
     return cycles, records
