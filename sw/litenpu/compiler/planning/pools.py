@@ -43,7 +43,13 @@ def behind(producer: Layer, pool: Layer, config: Config) -> Layer | None:
         return None
     if any(pool.reach(axis, pool.output.size[axis]) > source.size[axis] for axis in (Y, X)):
         return None
-    low, high = (producer.scale.low, producer.scale.high) if table is None else (table.min(), table.max())
+    low, high = producer.scale.low, producer.scale.high
+    if table is not None:  # Of a two-sided sum's results, the table gives only some.
+        low, high = (
+            (table.min(), table.max())
+            if producer.takes_table
+            else (min(low, table.min()), max(high, table.max()))
+        )
     if low < scale.low or high > scale.high or pool.output.itemsize != source.itemsize:
         return None
     count = window.kernel[Y] * window.kernel[X]

@@ -14,6 +14,8 @@ ATTEMPTS = 12
 
 def with_cascades(alone: Plan, plan_with: Callable[[Outline], Plan]) -> Plan:
     """The faster of `alone` and the search's plan, with a reason for each map that it leaves in scratch."""
+    if len(alone.groups) == 1:
+        return alone
     search, best = Search(alone), alone
     for _ in range(ATTEMPTS):
         outline = search.best()

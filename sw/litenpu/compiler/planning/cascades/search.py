@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from litenpu.compiler.planning.grouping import Alone, Grouping, Remote
 from litenpu.compiler.planning.placement import LONGEST_STAY, footprint
 from litenpu.formats.commands import Region
 
-LONGEST = 14
-"""Most layers in a cascade."""
+LONGEST, EFFORT = 14, 30_000
+"""Most layers in a cascade. A long model has fewer, so that its layers times their square are the effort."""
 
 BEAM = 6
 """How many sets of maps on chip are followed up from each layer."""
@@ -23,7 +24,7 @@ BEAM = 6
 MOST_RESULTS = 3
 """Most results of one group that may stay on chip."""
 
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.005
 """The share of its own cycles that a cascade must promise to save."""
 
 Cascade = ByRows | ByChannels
@@ -59,6 +60,7 @@ class Search:
         self._in_dram = {b for b in self._lives if alone.locations[b].region not in (None, Region.SCRATCH)}
         kernels = (layer for layer in self._layers if isinstance(layer, CpuKernel))
         self._in_dram.update(buffer for kernel in kernels for buffer in (*kernel.reads, kernel.writes))
+        self._longest = min(LONGEST, math.isqrt(EFFORT // max(1, len(self._layers))))
         self._ending = functools.cache(self._cascades_to)
         self.refused: dict[Grouping, str] = {}
         """Cascades that are not to be chosen, and why."""
@@ -83,7 +85,7 @@ class Search:
     def why_not(self, buffer: Buffer) -> str:
         """Why the shortest cascade that would have a map as a ring is in no plan."""
         life = self._lives[buffer]
-        if buffer in self._in_dram or not 1 < len(life) <= LONGEST or not (run := self._run(life)):
+        if buffer in self._in_dram or not 1 < len(life) <= self._longest or not (run := self._run(life)):
             return ""
         cascade = ByRows(run, life.start, self._inner(life), self._costs)
         try:
@@ -137,7 +139,7 @@ class Search:
     def _cascades_to(self, stop: int) -> list[tuple[int, Cascade]]:
         """The cascades that end before layer `stop`, with their first layers."""
         cascades = list[tuple[int, Cascade]]()
-        for first in reversed(range(max(0, stop - LONGEST), stop)):
+        for first in reversed(range(max(0, stop - self._longest), stop)):
             if not (run := self._run(range(first, stop))):
                 break
             inner = self._inner(range(first, stop))
