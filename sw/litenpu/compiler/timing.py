@@ -289,7 +289,7 @@ class Timeline:
         excess = work.write_cycles - work.cycles / 2
         room = work.write_cycles * WRITE_QUEUE / work.write_pieces
         sharing = work.cycles * (room / excess if excess > room else 1)
-        reading = min(pending, sharing / 2 + under_way)
+        reading = min(pending, sharing / 2 + under_way, work.write_cycles + self._turn)
         last_turn = min(under_way, self._turn) * 0.75 if pending > work.cycles - work.write_cycles else 0.0
         writing = work.write_cycles + fetching + max(work.overhead, reading * (1 + self._turning(work)))
         return max(writing, work.cycles + last_turn)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from litenpu.analysis.estimate import estimate
+from litenpu.compiler.emission.residency import Memory, residencies
 from litenpu.compiler.layers import Window
 from litenpu.compiler.planning.pools import reciprocal
 from litenpu.errors import DeviceError
@@ -51,6 +53,36 @@ def test_only_the_weights_that_do_not_fit_are_fetched_and_ahead_of_their_use():
     streamed = [load for load in commands(image, Opcode.LOAD) if load.target == Target.WEIGHTS]
     assert 20 * 1024 - 16384 < sum(load.length for load in streamed) <= 10 * 1024
     assert not any(load.barrier for load in streamed)
+
+
+def test_weights_are_fetched_in_the_background_and_past_rings():
+    image = assert_exact(chain(8, (6, 40, 16), Window((3, 3), padding=(1, 1))), CROWDED)
+    assert all(load.background == (load.region == Region.IMAGE) for load in commands(image, Opcode.LOAD))
+    assert any(command.span and command.backlog for command in commands(image))
+
+
+def refills(sizes, order):
+    """For each way to divide 16 KiB among data of so many KiB, the KiB and `after` of each refill."""
+    blobs = [
+        {Target.WEIGHTS: SimpleNamespace(data=bytes([at]) * 1024 * size)} for at, size in enumerate(sizes)
+    ]
+    drafts = [SimpleNamespace(blobs=blobs[at], cost=SimpleNamespace(cycles=1)) for at in order]
+    return [
+        [(len(refill.part) // 1024, refill.after) for own in each.refills.values() for refill in own]
+        for each in residencies(Memory(Target.WEIGHTS, 64, 16 * 1024), drafts, [])
+    ]
+
+
+def test_what_does_not_overlap_the_data_in_use_comes_early():
+    assert [(10, -1), (4, 0), (6, -1)] in refills([10, 10], [0, 1])
+
+
+def test_data_that_goes_back_and_forth_replaces_the_longest_unused():
+    assert [*[(4, -1)] * 4, (4, 0), (4, 4)] in refills([4] * 5, [0, 1, 2, 3, 4, 3, 2, 1, 0])
+
+
+def test_small_data_can_take_turns_with_the_end_of_large_data():
+    assert [(1, -1), (1, 0), (1, 1)] in refills([1, 1, 8, 8], [0, 1, 2, 3])
 
 
 def test_a_constant_map_is_checked_even_where_weights_stream():

@@ -108,11 +108,8 @@ class Linked:
                     ready = after + 2 if after >= program.start else program.start
                     queued = needers[-depth] + 1 if len(needers) >= depth else 0
                     position = min(max(position, ready, queued), index)
-                    cover = self.drafts[position - 1].cost.cycles if position > program.start else 0
-                    position += (
-                        position < index
-                        and len(leads[position].early) >= FREE_LOADS + cover // DISPATCH_CYCLES
-                    )
+                    while position < index and not self._has_time(position, program, leads[position], load):
+                        position += 1
                     lead = leads[position]
                     (lead.late if ready > position or lead.late else lead.early).append(load)
                     ring = isinstance(load, Load) and load.ring_rows > 0
@@ -123,6 +120,18 @@ class Linked:
         for lead, count in zip(leads, itertools.accumulate(overtaking), strict=False):
             lead.unfinished = count
         return leads
+
+    def _has_time(self, position: int, program: range, lead: Lead[LoadT], load: LoadT) -> bool:
+        """Whether a load that is not yet needed can join a lead without holding up a COMPUTE.
+
+        Beside one that keeps the DRAM busy with its writes, a map's load would hide nothing.
+        """
+        if position == program.start:
+            return len(lead.early) < FREE_LOADS
+        beside = self.drafts[position - 1].cost
+        if isinstance(load, Load) and 2 * beside.write_cycles > beside.cycles:
+            return False
+        return len(lead.early) < FREE_LOADS + beside.cycles // DISPATCH_CYCLES
 
 
 def _map_hazards(every: Sequence[Draft]) -> list[list[tuple[Load, int]]]:

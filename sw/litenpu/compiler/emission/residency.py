@@ -1,5 +1,6 @@
 """Shares out the memories of weights, constants, segments and tables: what stays, and what streams."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -79,14 +80,14 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
         cover[data] += drafts[index].cost.cycles
         previous = data
     if sum(map(memory.footprint, loads)) <= memory.size:
-        yield _stream_the_rest(memory, uses, list(loads))
+        yield _stream_the_rest(memory, uses, list(loads), memory.size)
         return
     # What stays is what has the least computing to hide its loading behind.
     ranked = sorted(loads, key=lambda data: cover[data] / (len(loads[data]) * len(data)))
     largest = max(map(memory.footprint, loads))
     rooms = [largest + max([largest, *(sum(map(memory.footprint, own)) for own in together)])]
     if len(drafts) <= SEARCH_LIMIT:
-        rooms += [largest, *(memory.size >> shift for shift in range(6))]
+        rooms += [largest, *(memory.size >> shift for shift in range(8))]
     for room in dict.fromkeys(min(room, memory.size) for room in rooms):
         free, resident = memory.size - room, []
         for data in sorted(ranked, key=lambda data: memory.footprint(data) <= room):
@@ -94,40 +95,53 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
                 free -= memory.footprint(data)
                 resident.append(data)
             elif memory.footprint(data) > room:
-                break
+                if not free or memory.footprint(data) > free + room:
+                    break
+                free = 0
+                resident.append(data)
         else:
-            yield _stream_the_rest(memory, uses, resident)
+            yield _stream_the_rest(memory, uses, resident, memory.size - room - free)
 
 
-def _stream_the_rest(memory: Memory, uses: Mapping[int, bytes], staying: Sequence[bytes]) -> Residency:
-    """What does not stay goes round the rest of the memory, and is used again while it is still there."""
-    resident, floor = {}, 0
-    for data in staying:
-        resident[data] = floor
-        floor += memory.footprint(data)
+def _stream_the_rest(
+    memory: Memory, uses: Mapping[int, bytes], staying: Sequence[bytes], floor: int
+) -> Residency:
+    """What does not stay goes round the memory above `floor`, and is used again while it is still there.
+
+    The last of `staying` may reach above `floor`. Its end then takes turns with the rest.
+    """
+    starts = itertools.accumulate(map(memory.footprint, staying), initial=0)
+    resident = dict(zip(staying, starts, strict=False))
     addresses, refills = {}, {}
     present: dict[bytes, range] = {}
-    readers, latest = Users(), range(floor, floor)
-    cursor = floor
+    """From the longest unused to the latest."""
+    readers, cursor = Users(), floor
     for index, data in uses.items():
-        if data in resident:
+        size = memory.footprint(data)
+        if data in resident and resident[data] + size <= floor:
             addresses[index] = resident[data]
             continue
         if data not in present:
-            size = memory.footprint(data)
-            span = range(cursor, cursor + size)
-            if span.stop > memory.size:
-                ends = range(floor, floor + size), range(memory.size - size, memory.size)
-                span = min(
-                    ends, key=lambda end: max(0, min(end.stop, latest.stop) - max(end.start, latest.start))
-                )
+            if data in resident:
+                span = range(resident[data], resident[data] + size)
+            else:
+                span = _place(size, cursor, range(floor, memory.size), present, readers)
             present = {other: held for other, held in present.items() if not overlap(held, span)}
-            present[data], cursor = span, span.stop
+            present[data], cursor, kept = span, span.stop, max(0, floor - span.start)
             refills[index] = [
-                Refill(memory.target, data, span.start, part, after)
-                for part, after in readers.parts(range(span.start, span.start + len(data)))
+                Refill(memory.target, data, span.start, range(kept + part.start, kept + part.stop), after)
+                for part, after in readers.parts(range(span.start + kept, span.start + len(data)))
+                if part
             ]
-        latest = present[data]
-        readers.note(latest, index)
-        addresses[index] = latest.start
+        present[data] = span = present.pop(data)
+        readers.note(span, index)
+        addresses[index] = span.start
     return Residency(memory, resident, addresses, refills)
+
+
+def _place(size: int, cursor: int, room: range, present: Mapping[bytes, range], readers: Users) -> range:
+    """Where new data can come in soonest: after the last, over the longest unused, or at an end."""
+    oldest = next(iter(present.values()), room).start
+    starts = (cursor, oldest) if cursor + size <= room.stop else (room.start, oldest, room.stop - size)
+    spans = (range(start, start + size) for start in starts if room.start <= start <= room.stop - size)
+    return min(spans, key=lambda span: max((after, len(part)) for part, after in readers.parts(span)))
