@@ -127,3 +127,11 @@ def test_between_other_layers(middle, following):
         graph = g.graph(following(g, getattr(g, middle)(g.conv(x, 32, 1))))
         values = g.rng.integers(-128, 128, x.shape, np.int8)
         np.testing.assert_array_equal(in_core(graph, values, board), Oracle(graph).run([values])[0])
+
+
+def test_a_pools_clamp_holds_for_the_side_of_a_prelu_that_is_not_in_its_table():
+    g = GraphBuilder(6)
+    x = g.input(1, 8, 8, 4, scale=1 / 256, zero_point=0)
+    y = g.operator("PRELU", (x, g.constant(4, scale=0.1, zero_point=0)), g.tensor(x.shape, 1 / 32, 0))
+    graph, values = g.graph(g.average_pool(y, 2, activation="RELU_N1_TO_1")), np.full(x.shape, -99, np.int8)
+    np.testing.assert_array_equal(in_core(graph, values), Oracle(graph).run([values])[0])

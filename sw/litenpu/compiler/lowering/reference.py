@@ -38,7 +38,7 @@ Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 they run on the CPU, which is many times slower. `litenpu check --board BOARD` says where.
 
 - The core has no such unit, like that of `ulx3s-25f`. It takes at least four lanes, and eight tables.
-- One line of classes takes more than half of the map memory, or too many segments.
+- A line of classes does not fit the core's memories. On `ulx3s` and `ecpix5`, that is one of over 32 KiB.
 
 ## Folded patterns
 

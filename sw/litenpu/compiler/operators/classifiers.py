@@ -99,7 +99,7 @@ def _lines(builder: Builder, kind: StepKind, source: Tensor, output: Tensor) -> 
 
 
 def _fits(layer: Layer, config: Config) -> bool:
-    """Whether the core has room for the program, its steps and a line. Placement leaves it half the maps'."""
+    """Whether the core holds the program, its steps and a line. A layer is sure of half the map memory."""
     assert layer.function is not None
     count, depth = len(layer.function.operations), layer.inputs[0].channels
     return (

@@ -4,7 +4,7 @@ They follow `emulator.kernels` and `formats.fixed_point` step by step, which say
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -20,7 +20,8 @@ from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import LEVEL_BITS
 
 VALUE, ENTRY = Source.VALUE, Source.ENTRY
-_TOP = limits(2)[1]
+_BOTTOM, _TOP = limits(2)
+_CURVE: dict[str, Any] = {"curve": True, "origin": 1 << 15 - FRACTION_BITS, "shift": FRACTION_BITS}
 
 
 class Curves(NamedTuple):
@@ -47,16 +48,20 @@ class Lines:
         self._add(program.finish(self.output.itemsize, table), inputs, self.output)
 
     def stage(
-        self, program: Program, *inputs: View, table: Integers | None = None, itemsize: int = 2, low: int = 0
+        self,
+        program: Program,
+        *inputs: View,
+        table: Integers | None = None,
+        itemsize: int = 2,
+        low: int = _BOTTOM,
     ) -> View:
-        """`program` makes a temporary map. Its narrow clamp begins `low` above the lowest int16."""
+        """`program` makes a temporary map. Its narrow clamp begins at `low`."""
         view = View.temporary(f"{self.name} (temporary)", *self.source.size, self.source.channels, itemsize)
         self._add(program.finish(itemsize, table), inputs, view, low)
         return view
 
-    def _add(self, function: Function, inputs: tuple[View, ...], output: View, raised: int = 0) -> None:
-        scale = unit_scale(limits(min(output.itemsize, 2)))
-        scale = replace(scale, low=scale.low + raised)
+    def _add(self, function: Function, inputs: tuple[View, ...], output: View, low: int = _BOTTOM) -> None:
+        scale = unit_scale(limits(1) if output.itemsize == 1 else (low, _TOP))
         kind = self.kind.name.lower().replace("_", " ")
         self.layers.append(Layer(self.name, kind, inputs, output, scale, function=function))
 
@@ -101,9 +106,10 @@ def log_softmax_int8(lines: Lines, powers: Integers, terms: SimpleNamespace) -> 
 
 
 def log_softmax_int16(lines: Lines, curves: Curves, terms: SimpleNamespace) -> None:
+    """Distances are cut off just past the radius, so that their term cannot wrap."""
     powers, f = _powers_int16(lines, curves), Program()
     f.each(VALUE, right=_top(f), addend=_TOP, narrow=True)
-    distances = lines.stage(f, lines.source, low=max(0, 2 * _TOP - terms.radius))
+    distances = lines.stage(f, lines.source, low=max(_BOTTOM, _TOP - terms.radius - 1))
 
     f = Program()
     total = f.once(f.at_least(f.each(VALUE, reduce=Reduce.SUM), 1 << 15), factor=2 << 4)
@@ -115,9 +121,6 @@ def log_softmax_int16(lines: Lines, curves: Curves, terms: SimpleNamespace) -> N
     f = Program()
     f.each(VALUE, shift=LEVEL_BITS - 16 + 1, narrow=True)
     lines.finish(f, sums)
-
-
-_CURVE: dict[str, Any] = {"curve": True, "origin": 1 << 15 - FRACTION_BITS, "shift": FRACTION_BITS}
 
 
 def _q31(real: float) -> int:
