@@ -79,12 +79,13 @@ class Planter(Primitives):
         return self._stuck(module, product, 2 * bits, kind == Kind.OUTPUT)
 
     def block_ram(self):
-        """Patches that give every `BlockRam` a site."""
+        """A patch that gives every `BlockRam` a site. Some get their ports only after it has ended."""
         create, store, fetch = BlockRam.__init__, BlockRam.store, BlockRam.fetch
 
         def created(ram, width, depth, name):
             create(ram, width, depth, name)
             ram.kind = self._new_site(ram, unit=UNITS[name], bits=width, depth=depth)
+            ram.store, ram.fetch = functools.partial(stored, ram), functools.partial(fetched, ram)
 
         def misled(ram, address):
             return self._stuck(ram, address, len(ram.read.adr), ram.kind == Kind.ADDRESS)
@@ -98,7 +99,7 @@ class Planter(Primitives):
             within = (self["first"] <= word) & (word <= self["last"])
             return self._stuck(ram, data, len(data), (ram.kind == Kind.OUTPUT) & within)
 
-        return mock.patch.multiple(BlockRam, __init__=created, store=stored, fetch=fetched)
+        return mock.patch.object(BlockRam, "__init__", created)
 
     def adder_tree(self):
         """A patch that gives a site to the function unit's multiplier, which is no DSP."""

@@ -6,7 +6,8 @@ from itertools import product
 import pytest
 
 from litenpu.formats.config import Config
-from litenpu.selftest import run_selftest
+from litenpu.selftest import functions, run_selftest
+from litenpu.selftest.script import Script
 from litenpu.selftest.verdict import make_exam
 from tests.selftest.faulty_core import FaultyCore, Kind
 
@@ -61,6 +62,7 @@ def test_a_fault_in_one_multiplier_or_one_block_ram_is_named(full):
         ("weight memory", dict(kind=Kind.OUTPUT, bits=range(36, 64), words=range(512, 1024))),
         ("map memory", dict(kind=Kind.OUTPUT, bits=range(3, 4), level=1)),
         ("constant memory", dict(kind=Kind.OUTPUT, bits=range(36))),
+        ("pool memory", dict(kind=Kind.OUTPUT, bits=range(15, 16), level=0)),
     ]:
         core.plant(last_of(core, unit), **fault)
         assert blamed(core, full) == unit, fault
@@ -90,11 +92,14 @@ def test_the_short_form_reaches_each_block_ram_of_a_board():
 
 
 @pytest.mark.full
-def test_the_short_form_finds_any_stuck_bit_of_the_function_units_product():
-    core = FaultyCore(Config())
-    for bit in range(63):
-        core.plant(last_of(core, "function unit"), Kind.OUTPUT, range(bit, bit + 1), level=bit % 2)
-        assert blamed(core, full=False) == "function unit", bit
+def test_every_bit_of_the_function_units_product_matters():
+    core, script = FaultyCore(Config()), Script(Config(), full=False, moved=False)
+    functions.products(script)
+    script.end_step()
+    right = core.examine(script.exam())
+    for bit, level in product(range(64), [0, 1]):
+        core.plant(last_of(core, "function unit"), Kind.OUTPUT, range(bit, bit + 1), level)
+        assert core.examine(script.exam()) != right, (bit, level)
 
 
 @pytest.mark.full

@@ -48,11 +48,14 @@ def _run(
 
 
 def products(script: Script) -> None:
-    """The first elements of a line go to the registers, which change their roles in each round."""
-    for lift in range(4):
-        lines, twice = noise([8, lift, script.moved], LINES, 6, low=-_LIMIT, high=_LIMIT), lift % 2
-        lines[:, 2] = np.arange(LINES) * 4 + lift
-        right, factor, shift_by, addend, spare = order = [*REGISTERS[lift:], *REGISTERS[:lift]]
+    """The first elements of a line go to the registers, which change their roles in each round.
+
+    Four rounds have every shift once. The last has only the least, which alone shows a product's lowest bit.
+    """
+    for turn, lift in enumerate((0, 1, 2, 3, 0)):
+        lines, twice = noise([8, turn, script.moved], LINES, 6, low=-_LIMIT, high=_LIMIT), lift % 2
+        lines[:, 2] = (np.arange(LINES) * 4 + turn) * (turn < 4)
+        right, factor, shift_by, addend, spare = order = [*REGISTERS[turn:], *REGISTERS[:turn]]
         program = [(Instruction(left=Source.VALUE, into=into), n) for n, into in enumerate(order, 1)]
         last = Instruction(right=right, factor=factor, shift_by=shift_by, addend=addend, lift=lift, digits=2)
         program.append((replace(last, left=spare if lift == 3 else Source.VALUE, twice=bool(twice)), 6))
