@@ -8,6 +8,7 @@ from litenpu.emulator import Emulator
 from litenpu.formats.commands import Fault
 from tests.cores.bench import Bench, build
 from tests.cores.programs import SMALL
+from tests.sw.planning.blocks import random_blocks
 from tests.sw.planning.networks import ULX3S, assert_exact, random_chain, random_network
 from tests.sw.planning.test_batches import random_batch
 from tests.sw.planning.test_random import assert_matches_oracle, random_model, seeds
@@ -42,6 +43,13 @@ def test_random_network(seed):
 @pytest.mark.parametrize("seed", seeds(10, 200))
 def test_random_chain(seed):
     assert_exact(random_chain(seed), replace(BOARD, port_bytes_per_cycle=0.1), rtl_device(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(4, 200))
+def test_random_blocks(seed):
+    assert_matches_oracle(
+        random_blocks(seed), replace(BOARD, port_bytes_per_cycle=0.1), rtl_device(seed), count=1
+    )
 
 
 @pytest.mark.parametrize("seed", seeds(60, 400))

@@ -243,7 +243,7 @@ RECORDS = {
         folds=of_shapes,
         rules=(NO_ACTIVATION, ONE_SCALE),
         lower=concatenate,
-        note="A producer with no other reader writes straight into the result.",
+        note="Producers [write straight into the result](compiler.md#views) where they can.",
         departure="TFLite Micro refuses inputs with unequal scales; they are rescaled in single precision.",
     ),
     "PACK": replace(
