@@ -66,9 +66,10 @@ def drafts(
         terms, inputs = list(enumerate((cut, *cut.terms))), None
         starts = [buffer.start for buffer in cut.buffers] or [0]
         strips = pieces(range(cut.part.output.width), cut.tile[X])
-        for columns, band in itertools.product(strips, _bands(cut, rows)):
+        parts = [[term.part.positions(X, columns) for _, term in terms] for columns in strips]
+        for strip, band in itertools.product(parts, _bands(cut, rows)):
             for number, term in terms:
-                tile = term.part.positions(Y, band).positions(X, columns)
+                tile = strip[number].positions(Y, band)
                 if inputs and band.start % band.step and not cut.terms:  # These images are there already.
                     inputs = replace(inputs, fetches=())
                 else:
@@ -97,7 +98,7 @@ def _bands(cut: Cut, rows: range) -> Iterator[range]:
     """The rows of each command: neighbours within an image, or the same row of several images."""
     height = cut.part.image_rows
     if cut.tile[Y] > height:
-        for images in pieces(range(cut.part.images), cut.tile[Y] // height):
+        for images in pieces(range(len(rows) // height), cut.tile[Y] // height):
             block = rows[images.start * height : images.stop * height]
             yield from (block[row::height] for row in range(height)) if len(images) > 1 else [block]
         return

@@ -10,9 +10,11 @@ from litenpu.compiler.layers import Layer, Y
 from litenpu.compiler.plan import Choice, Cut, Feed, Unfit
 from litenpu.compiler.planning.forms import Form, forms
 from litenpu.compiler.planning.pricing import TooManyCommands, price
-from litenpu.compiler.planning.sizing import Site, size_cut
+from litenpu.compiler.planning.sizing import Site, in_fewest_passes, size_cut
 from litenpu.compiler.planning.split_sums import can_split, split_sums
 from litenpu.compiler.planning.steps import Mode, choose_steps, group_width
+
+FEW_ROWS = 4
 
 OVERLAP = 1.25
 """How much longer the parts of a form may take one by one than when each loads behind the last."""
@@ -83,14 +85,13 @@ def _cut_form(form: Form, site: Site, bound: float) -> Option:
 
 
 def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
+    config, made = site.board.config, list[tuple[Cut, ...]]()
+
     def cut(parts: list[Layer], feed: Feed, _: float, packed: bool = False, across: bool = False) -> Option:
         pitches = (next((v.pixel_bytes if packed else v.pixel_pitch for v in p.streams), 0) for p in parts)
-        steps = (
-            choose_steps(p, mode, pitch, site.board.config) for p, pitch in zip(parts, pitches, strict=True)
-        )
-        return Option(
-            tuple(size_cut(p, own, feed, site, across) for p, own in zip(parts, steps, strict=True))
-        )
+        steps = (choose_steps(p, mode, pitch, config) for p, pitch in zip(parts, pitches, strict=True))
+        made.append(tuple(size_cut(p, own, feed, site, across) for p, own in zip(parts, steps, strict=True)))
+        return Option(made[-1])
 
     streams, alone = layer.streams, len(layer.inputs) == len(layer.streams) == 1
     plain = Feed.TILES if any(map(site.remote, layer.inputs)) else Feed.IN_PLACE
@@ -99,13 +100,23 @@ def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
     rings = plain is Feed.TILES and alone and site.band is None and not layer.function
     if rings:
         yield Feed.RING.value, partial(cut, [layer], Feed.RING)
-    if not rings or layer.images > 1:
+    # Tiles load beside the command before, which matters where each ring would have only a few rows.
+    if not rings or layer.images > 1 or (layer.output.height <= FEW_ROWS and layer.output.size != (1, 1)):
         yield plain.value, partial(cut, [layer], plain)
+    for (each,) in made[:2]:
+        if len(each.passes) > 1 and not (each.kept or site.band or layer.pool_mode):
+            larger = in_fewest_passes(each, config)
+            if len(larger.passes) < len(each.passes):
+                yield f"{each.feed.value}, in {len(larger.passes)} passes", partial(_made, larger)
     if streams and all(map(site.remote, streams)):
         # Slices of channels have narrower rows, which need no strips, and need no second pass.
         slices = _slices(layer, mode, math.ceil(_overshoot(layer, site)), site)
         if len(slices) > 1 or streams[0].pixel_pitch > streams[0].pixel_bytes:
             yield "fetched a few channels at a time", partial(cut, slices, Feed.TILES, packed=True)
+
+
+def _made(cut: Cut, _: float) -> Option:
+    return Option((cut,))
 
 
 def _slices(layer: Layer, mode: Mode, count: int, site: Site) -> list[Layer]:

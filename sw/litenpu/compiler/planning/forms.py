@@ -14,6 +14,8 @@ from litenpu.formats.config import Config
 FLAT_ROW_BYTES = 256
 """Row length of a flattened map: long enough for DRAM bursts, short enough to stream."""
 
+MOST_PARTS = 64
+
 
 class Form(NamedTuple):
     """Parts that together do the work of a layer."""
@@ -44,6 +46,7 @@ def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Itera
             yield Form("a plain window for each phase of the rows' dilation", rows)
         both = [part for phase in rows for part in _phases(phase, X)]
         yield Form("a plain window for each phase of the dilation", both)
+    yield from _group_by_group(layer, config)
     if layer.images > 1:
         return
     narrow = any(
@@ -65,6 +68,16 @@ def _lines(layer: Layer, keep_rows: bool) -> Iterator[Form]:
         *inputs, output = (replace(view, height=1, width=view.height * view.width).tidy() for view in views)
         yield Form("as one row of lines", [replace(layer, inputs=tuple(inputs), output=output)])
     yield Form("along the rows", [layer])
+
+
+def _group_by_group(layer: Layer, config: Config) -> Iterator[Form]:
+    """For a grouped convolution whose groups do not end where the array's do."""
+    if layer.origins is None or not layer.origins[-1]:
+        return
+    channels, size = layer.output.channels, int(np.count_nonzero(layer.origins == 0))
+    if size % config.cols and config.cols < 2 * size and channels <= MOST_PARTS * size:
+        parts = [layer.channels(at, min(at + size, channels)) for at in range(0, channels, size)]
+        yield Form("one group of channels at a time", parts)
 
 
 def _subsampled(layer: Layer, axis: int, factor: int) -> Layer:

@@ -6,12 +6,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import drafts
 from litenpu.compiler.emission.packing import Blob
-from litenpu.compiler.plan import Cut, Unfit
+from litenpu.compiler.layers import Y
+from litenpu.compiler.plan import Cut, Turn, Unfit
 from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.commands import Load, Target
 
 MAX_COMPUTES = 100_000
 """Most COMPUTE commands in one image."""
+
+FEW_COMPUTES = 200
+"""Up to so many commands are all timed."""
 
 RESIDENT_SHARE, STREAMED_SHARE = 0.02, 0.5
 """What loading a layer's data counts for: enough to break a tie, or what prefetching does not hide."""
@@ -31,44 +35,58 @@ def check_count(commands: int) -> None:
 
 
 def price(cuts: Sequence[Cut], site: Site, bound: float = math.inf) -> float:
-    """Cycles, or infinity once they are sure to exceed `bound`."""
-    check_count(computes(cuts))
-    timeline, busy, blobs, last = timing.Timeline(site.board), 0.0, set[Blob](), None
-    weights = _WeightMemory(site.board.config.weight_bytes)
-    rate = timing.bandwidth(site.board)
-    for draft in drafts(site.turns(cuts), site.locations, site.board):
+    """Cycles, or infinity once they are sure to exceed `bound`. A long loop is priced by its start."""
+    check_count(commands := computes(cuts))
+    if commands <= FEW_COMPUTES:
+        return _time(site.turns(cuts), site, bound)
+    if len(cuts) > 3 and all(cut.terms for cut in cuts):
+        one, two = price(cuts[:1], site), price(cuts[:2], site)
+        return one + (two - one) * (commands / computes(cuts[:1]) - 1)
+    part, (rows, _) = cuts[0].part, cuts[0].tile
+    unit = rows if rows >= part.image_rows or part.images == 1 else part.image_rows
+    repeats = len(site.rows(part)) / unit
+    if repeats < 6 or len({(cut.tile[Y], cut.part.output.height, cut.part.images) for cut in cuts}) > 1:
+        return _time(site.turns(cuts), site, bound)
+    one, three = (_time([Turn(0, cut, range(n * unit)) for cut in cuts], site, bound) for n in (1, 3))
+    return one + (three - one) / 2 * (repeats - 1) if three < math.inf else three
+
+
+def _time(turns: Iterable[Turn], site: Site, bound: float) -> float:
+    board, busy, blobs, last = site.board, 0.0, set[Blob](), None
+    timeline, weights = timing.Timeline(board), _WeightMemory(board.config.weight_bytes)
+    for draft in drafts(turns, site.locations, board):
+        blob = draft.blobs.get(Target.WEIGHTS)
         for fetch in draft.fetches:
-            timeline.load(
-                timing.transfer(fetch.load, site.board), last is not None and last.touches(fetch.span)
-            )
-        if (blob := draft.blobs.get(Target.WEIGHTS)) and (reload := weights.use(blob)):
-            timeline.load(timing.transfer(reload, site.board), reload.barrier)
+            timeline.load(timing.transfer(fetch.load, board), last is not None and last.touches(fetch.span))
+        for load in weights.use(blob) if blob else ():
+            timeline.load(timing.transfer(load, board), load.barrier)
         timeline.compute(draft.cost)
         if max(busy := busy + draft.cost.cycles, *timeline.ends[-1:], 0) > bound:
             return math.inf
         blobs.update(blob for target, blob in draft.blobs.items() if target is not Target.WEIGHTS)
         last = draft
+    ahead = weights.ahead + sum(blob.size for blob in blobs)
     share = STREAMED_SHARE if site.crowded else RESIDENT_SHARE
-    return timeline.finish() + share * (weights.ahead + sum(blob.size for blob in blobs)) / rate
+    return timeline.finish() + share * ahead / timing.bandwidth(board)
 
 
 class _WeightMemory:
     """The first weights can be there before the layer starts. Later ones replace those longest unused."""
 
     def __init__(self, size: int) -> None:
-        self.ahead = 0
-        self._free, self._full = size, False
-        self._sizes: dict[Hashable, int] = {}
+        self.ahead = self._latest = 0
+        self._size = self._free = size
+        self._held: dict[Hashable, int] = {}
 
-    def use(self, blob: Blob) -> Load | None:
-        """The load that has to run during the layer, if any."""
-        if self._sizes.pop(blob.origin, None):
-            self._sizes[blob.origin] = blob.size
-            return None
-        self._free -= blob.size
+    def use(self, blob: Blob) -> list[Load]:
+        """The loads during the layer. What replaces the latest weights has to wait for their command."""
+        missing = blob.size - self._held.pop(blob.origin, 0)
+        early = min(missing, self._size - self.ahead)
+        late = min(missing - early, max(0, self._latest + blob.size - self._size))
+        self._free -= missing
         while self._free < 0:
-            self._free, self._full = self._free + self._sizes.pop(next(iter(self._sizes))), True
-        load = Load(length=blob.size, barrier=not self._sizes) if self._full else None
-        self._sizes[blob.origin] = blob.size
-        self.ahead += 0 if load else blob.size
-        return load
+            self._free += self._held.pop(next(iter(self._held)))
+        self._held[blob.origin] = self._latest = blob.size
+        self.ahead += early
+        sizes = (missing - early - late, False), (late, True)
+        return [Load(length=size, background=True, barrier=waits) for size, waits in sizes if size]

@@ -80,6 +80,14 @@ def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site, across: bool = 
     return replace(cut, part=layer, tile=(cut.tile[Y] * layer.image_rows, cut.tile[X]))
 
 
+def in_fewest_passes(cut: Cut, config: Config) -> Cut:
+    """With passes that fill their memories, and so leave little room for loading the next one's data."""
+    sizes, groups = memory_bytes(config), range(cut.passes[-1].stop)
+    needs = group_bytes(cut.part, cut.steps, config)
+    most = min(sizes[target] // need for target, need in needs.items() if need)
+    return replace(cut, groups=len(pieces(groups, most)[0]))
+
+
 def _size(layer: Layer, steps: Steps, feed: Feed, site: Site, may_keep: bool) -> Cut:
     config, output = site.board.config, layer.output
     groups = -(-output.channels // steps.width)
@@ -119,8 +127,9 @@ def _pass_limits(
             what = "weight words" if target is Target.WEIGHTS else target.name.lower()
             raise Unfit(f"one sum has {need:,} bytes of {what}, with room for {sizes[target]:,}")
     streamed = max(config.weight_bytes // (8 if site.band else 32), SMALLEST_PIECE)
+    crowded = site.crowded or needs[Target.WEIGHTS] * groups > config.weight_bytes
     portions = {
-        Target.WEIGHTS: min(config.weight_bytes // 2, streamed) if site.crowded else config.weight_bytes,
+        Target.WEIGHTS: min(config.weight_bytes // 2, streamed) if crowded else config.weight_bytes,
         Target.CONSTANTS: sizes[Target.CONSTANTS] // 4,
         Target.SEGMENTS: sizes[Target.SEGMENTS] // 2,
     }
@@ -213,12 +222,14 @@ def _tiles(cut: Cut, site: Site, keep: bool) -> Cut:
     single = size(1, 1) > half or (keep and half < size(rows, layer.output.width) <= len(space))
     buffers: tuple[range, ...] = (space,) if single else (space[:half], space[half:][:half])
     room = len(buffers[0])
-    columns = _largest(cut.tile[X], lambda n: size(1, n), room)
+    one_row = layer.output.height == 1 and not (keep or site.band)
+    widest = min(room, max(TILE_BYTES, 4 * size(1, 1))) if one_row else room
+    columns = _largest(cut.tile[X], lambda n: size(1, n), widest)
     budget = room if keep or site.band else min(room, max(TILE_BYTES, 4 * size(1, columns)))
     rows = _largest(rows, lambda n: size(n, columns), budget)
     if local_pitch is not None and local_pitch < _row_bytes(cut, columns) and moving:
         rows = 1
-    cut = _narrowed(cut, columns, f"the input of a whole row exceeds the {room:,} bytes of a tile")
+    cut = _narrowed(cut, columns, f"the input of a whole row exceeds the {widest:,} bytes of a tile")
     why = f"a tile's input has {size(rows, columns):,} bytes, of at most {budget:,}"
     buffers = tuple(each[: size(rows, columns)] for each in buffers)
     return replace(cut, tile=(rows, columns), buffers=buffers, why=(*cut.why, why))
