@@ -78,20 +78,33 @@ def drafts(
                 yield _Staged(number, term, tile, inputs, number != terms[0][0], number != terms[-1][0])
             terms.reverse()
 
+    def visits(cut: Cut, rows: range) -> Iterator[tuple[range, _Staged]]:
+        """Each pass takes all tiles. But a tile that is kept takes all passes, back and forth."""
+        passes = cut.passes
+        if not cut.kept:
+            yield from ((groups, staged) for groups in passes for staged in stage(cut, rows))
+            return
+        blocks: list[list[_Staged]] = [[]]
+        for staged in stage(cut, rows):
+            blocks += [[]] * bool(staged.inputs.fetches and blocks[-1])
+            blocks[-1].append(staged)
+        for head, *rest in blocks:
+            inputs = replace(head.inputs, fetches=(), ring=range(0)) if head.inputs.fetches else head.inputs
+            again = head._replace(inputs=inputs)
+            for groups in passes:
+                yield from ((groups, each) for each in (head if groups is passes[0] else again, *rest))
+            passes.reverse()
+
     for turn in turns:
         cut, layer, ahead = turn.cut, first + turn.member, list(brought(turn, locations))
-        kept = list(stage(cut, turn.rows)) if cut.kept else []
-        for groups in cut.passes:
+        for groups, staged in visits(cut, turn.rows):
             if (cut, groups) not in packed:
                 packed[cut, groups] = pack_pass(cut, groups, board.config)
             terms, finish = packed[cut, groups]
-            for staged in kept or stage(cut, turn.rows):
-                if kept and groups.start and staged.inputs.fetches:
-                    staged = staged._replace(inputs=replace(staged.inputs, fetches=(), ring=range(0)))
-                blobs = terms[staged.number] | ({} if staged.hold else finish)
-                draft = _draft(layer, staged, groups, blobs, locations[staged.tile.writes], board)
-                yield replace(draft, fetches=[*ahead, *draft.fetches]) if ahead else draft
-                ahead = []
+            blobs = terms[staged.number] | ({} if staged.hold else finish)
+            draft = _draft(layer, staged, groups, blobs, locations[staged.tile.writes], board)
+            yield replace(draft, fetches=[*ahead, *draft.fetches]) if ahead else draft
+            ahead = []
 
 
 def _bands(cut: Cut, rows: range) -> Iterator[range]:

@@ -10,7 +10,7 @@ from litenpu.compiler.layers import Layer, Y
 from litenpu.compiler.plan import Choice, Cut, Feed, Unfit
 from litenpu.compiler.planning.forms import Form, forms
 from litenpu.compiler.planning.pricing import TooManyCommands, price
-from litenpu.compiler.planning.sizing import Site, in_fewest_passes, size_cut
+from litenpu.compiler.planning.sizing import Site, in_fewest_passes, size_cut, tile_by_tile
 from litenpu.compiler.planning.split_sums import can_split, split_sums
 from litenpu.compiler.planning.steps import Mode, choose_steps, group_width
 
@@ -103,11 +103,12 @@ def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
     # Tiles load beside the command before, which matters where each ring would have only a few rows.
     if not rings or layer.images > 1 or (layer.output.height <= FEW_ROWS and layer.output.size != (1, 1)):
         yield plain.value, partial(cut, [layer], plain)
-    for (each,) in made[:2]:
-        if len(each.passes) > 1 and not (each.kept or site.band or layer.pool_mode):
-            larger = in_fewest_passes(each, config)
-            if len(larger.passes) < len(each.passes):
+    rereading = [each for (each,) in made if len(each.passes) > 1 and not each.kept]
+    if rereading and site.band is None and layer.pool.size[Y] == 1:
+        for each in rereading:
+            if len((larger := in_fewest_passes(each, config)).passes) < len(each.passes):
                 yield f"{each.feed.value}, in {len(larger.passes)} passes", partial(_made, larger)
+        yield "fetched once, in tiles", lambda _: Option((tile_by_tile(rereading[0], site),))
     if streams and all(map(site.remote, streams)):
         # Slices of channels have narrower rows, which need no strips, and need no second pass.
         slices = _slices(layer, mode, math.ceil(_overshoot(layer, site)), site)

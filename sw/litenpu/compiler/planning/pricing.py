@@ -1,10 +1,11 @@
 """What a candidate would cost: the cost model's time for the commands that it would become."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from litenpu.compiler import timing
-from litenpu.compiler.emission.drafts import drafts
+from litenpu.compiler.emission.drafts import Draft, drafts
 from litenpu.compiler.emission.packing import Blob
 from litenpu.compiler.layers import Y
 from litenpu.compiler.plan import Cut, Turn, Unfit
@@ -19,6 +20,10 @@ FEW_COMPUTES = 200
 
 RESIDENT_SHARE, STREAMED_SHARE = 0.02, 0.5
 """What loading a layer's data counts for: enough to break a tie, or what prefetching does not hide."""
+
+
+Loads = list[tuple[Load, bool]]
+"""Each with whether it waits for the command before."""
 
 
 class TooManyCommands(Unfit):
@@ -52,33 +57,48 @@ def price(cuts: Sequence[Cut], site: Site, bound: float = math.inf) -> float:
 
 
 def _time(turns: Iterable[Turn], site: Site, bound: float) -> float:
-    board, busy, blobs, last = site.board, 0.0, set[Blob](), None
+    board, busy, blobs = site.board, 0.0, set[Blob]()
     timeline, weights = timing.Timeline(board), _WeightMemory(board.config.weight_bytes)
-    for draft in drafts(turns, site.locations, board):
+    for loads, draft, wait in _with_fetches(drafts(turns, site.locations, board)):
         blob = draft.blobs.get(Target.WEIGHTS)
-        for fetch in draft.fetches:
-            timeline.load(timing.transfer(fetch.load, board), last is not None and last.touches(fetch.span))
-        for load in weights.use(blob) if blob else ():
-            timeline.load(timing.transfer(load, board), load.barrier)
-        timeline.compute(draft.cost)
+        for load, barrier in (*loads, *(weights.use(blob) if blob else ())):
+            timeline.load(timing.transfer(load, board), barrier)
+        timeline.compute(draft.cost, wait)
         if max(busy := busy + draft.cost.cycles, *timeline.ends[-1:], 0) > bound:
             return math.inf
         blobs.update(blob for target, blob in draft.blobs.items() if target is not Target.WEIGHTS)
-        last = draft
     ahead = weights.ahead + sum(blob.size for blob in blobs)
     share = STREAMED_SHARE if site.crowded else RESIDENT_SHARE
-    return timeline.finish() + share * ahead / timing.bandwidth(board)
+    return timeline.finish() + (share * ahead + (1 - share) * weights.passage) / timing.bandwidth(board)
+
+
+def _with_fetches(every: Iterable[Draft]) -> Iterator[tuple[Loads, Draft, int]]:
+    """Each draft with the fetches before it, and its `wait`. A tile loads while the last one is read."""
+    readers: list[Draft] = []
+    loads: Loads = []
+    for draft in itertools.chain(every, [None]):
+        if draft and not draft.fetches:
+            readers.append(draft)
+            continue
+        fetches = draft.fetches if draft else ()
+        own = [(f.load, any(d.touches(f.span) for d in readers[-1:])) for f in fetches]
+        early = len(readers) > 1 and not any(barrier or load.ring_rows for load, barrier in own)
+        for index, reader in enumerate(readers):
+            before = loads if index == 0 else own if index == 1 and early else []
+            yield before, reader, len(own) if index and early else 0
+        readers, loads = [draft] if draft else [], [] if early else own
 
 
 class _WeightMemory:
     """The first weights can be there before the layer starts. Later ones replace those longest unused."""
 
     def __init__(self, size: int) -> None:
-        self.ahead = self._latest = 0
+        self.ahead = self.passage = self._latest = 0
+        """With `passage`, the bytes that come before the layer, and the room that the others go through."""
         self._size = self._free = size
         self._held: dict[Hashable, int] = {}
 
-    def use(self, blob: Blob) -> list[Load]:
+    def use(self, blob: Blob) -> Loads:
         """The loads during the layer. What replaces the latest weights has to wait for their command."""
         missing = blob.size - self._held.pop(blob.origin, 0)
         early = min(missing, self._size - self.ahead)
@@ -87,6 +107,6 @@ class _WeightMemory:
         while self._free < 0:
             self._free += self._held.pop(next(iter(self._held)))
         self._held[blob.origin] = self._latest = blob.size
-        self.ahead += early
+        self.ahead, self.passage = self.ahead + early, max(self.passage, blob.size * (missing > early))
         sizes = (missing - early - late, False), (late, True)
-        return [Load(length=size, background=True, barrier=waits) for size, waits in sizes if size]
+        return [(Load(length=size, background=True), waits) for size, waits in sizes if size]

@@ -18,6 +18,9 @@ TILE_BYTES = 8192
 RING_LEAD = 1024
 """Bytes that a ring should be able to fill ahead, to cover the latency of DRAM."""
 
+PORTIONS = 16
+"""Where passes come round again, so many fit a memory, so that all but a few can stay in it."""
+
 SMALLEST_PIECE = 4096
 """Bytes of weights that are sure to outweigh the commands that load and use them."""
 
@@ -86,6 +89,22 @@ def in_fewest_passes(cut: Cut, config: Config) -> Cut:
     needs = group_bytes(cut.part, cut.steps, config)
     most = min(sizes[target] // need for target, need in needs.items() if need)
     return replace(cut, groups=len(pieces(groups, most)[0]))
+
+
+def tile_by_tile(cut: Cut, site: Site) -> Cut:
+    """Each tile takes all passes. The input is read once, and weights that cannot stay once a tile."""
+    config, layer, steps = site.board.config, cut.part, cut.steps
+    groups, needs = cut.passes[-1].stop, group_bytes(layer, steps, config)
+    sizes = {target: size // PORTIONS for target, size in memory_bytes(config).items()}
+    at_once = max(1, min(sizes[target] // need for target, need in needs.items() if need))
+    image = layer.of_images(0)
+    tiled = _tiles(Cut(image, steps, Feed.TILES, image.output.size, at_once, kept=True), site, largest=True)
+    tile = _even_side(tiled, Y, range(image.output.height)), _even_side(tiled, X, range(image.output.width))
+    tiled = replace(tiled, part=layer, tile=tile, why=("each tile takes all the passes", *tiled.why))
+    again = tiled.tiles * max(0, needs[Target.WEIGHTS] * (groups + at_once) - config.weight_bytes)
+    if again > (len(cut.passes) - 1) * sum(view.extent for view in layer.streams):
+        raise Unfit(f"it would load {again:,} bytes of weights again")
+    return tiled
 
 
 def _size(layer: Layer, steps: Steps, feed: Feed, site: Site, may_keep: bool) -> Cut:
@@ -205,7 +224,7 @@ def _ring(cut: Cut, site: Site, keep: bool) -> Cut:
     return replace(cut, buffers=(site.workspace[: rows * length],), ring_rows=rows, why=(*cut.why, why))
 
 
-def _tiles(cut: Cut, site: Site, keep: bool) -> Cut:
+def _tiles(cut: Cut, site: Site, keep: bool = False, largest: bool = False) -> Cut:
     """Two buffers, one filling while the other is read. With `keep`, one that holds all is better."""
     layer, space = cut.part, site.workspace
     local_pitch = next((view.row_pitch for view in layer.streams if not site.remote(view)), None)
@@ -222,10 +241,11 @@ def _tiles(cut: Cut, site: Site, keep: bool) -> Cut:
     single = size(1, 1) > half or (keep and half < size(rows, layer.output.width) <= len(space))
     buffers: tuple[range, ...] = (space,) if single else (space[:half], space[half:][:half])
     room = len(buffers[0])
-    one_row = layer.output.height == 1 and not (keep or site.band)
+    largest = largest or keep or site.band is not None
+    one_row = layer.output.height == 1 and not largest
     widest = min(room, max(TILE_BYTES, 4 * size(1, 1))) if one_row else room
     columns = _largest(cut.tile[X], lambda n: size(1, n), widest)
-    budget = room if keep or site.band else min(room, max(TILE_BYTES, 4 * size(1, columns)))
+    budget = room if largest else min(room, max(TILE_BYTES, 4 * size(1, columns)))
     rows = _largest(rows, lambda n: size(n, columns), budget)
     if local_pitch is not None and local_pitch < _row_bytes(cut, columns) and moving:
         rows = 1
