@@ -154,5 +154,9 @@ class Sweep:
 
 
 def doubles(before, after):
-    """Weights that outgrow their memory have to come from DRAM, so a warm run may pay for that share too."""
-    return after.cold >= 2 * before.cold or after.warm >= 2 * before.warm + (before.cold - before.warm) / 4
+    """Weights that outgrow their memory have to come from DRAM, so a warm run may also pay for loading
+    those that were added, and a quarter of the others, which make way for them.
+    """
+    resident = before.cold - before.warm
+    streamed = min(max(0, after.cold - before.cold), resident) + resident / 4
+    return after.cold >= 2 * before.cold or after.warm >= 2 * before.warm + streamed

@@ -2,7 +2,7 @@
 
 import pytest
 
-from litenpu.compiler import compile_graph
+from litenpu.compiler.lowering import lower
 from litenpu.formats.commands import Opcode, Region, Target
 from tests.kit.graphs import GraphBuilder
 from tests.kit.random_graphs import random_graph
@@ -67,8 +67,29 @@ def test_a_cascade_runs_through_a_batch():
 def test_the_layers_of_an_average_do_not_grow_with_the_batch():
     def layers(batch):
         g = GraphBuilder()
-        return len(
-            compile_graph(g.graph(g.average_pool(g.input(batch, 10, 10, 2), 9, 1, "SAME")), ULX3S).layers
-        )
+        return len(lower(g.graph(g.average_pool(g.input(batch, 32, 32, 2), 31, 1, "SAME"))).layers)
 
-    assert layers(16) == layers(3) < 40
+    assert layers(16) == layers(300) < 100
+
+
+@pytest.mark.parametrize("kind", ["MUL", "ADD"])
+@pytest.mark.parametrize(("core", "dtype"), [("default", "int8"), ("25f", "int8"), ("16x16-tiny", "int16")])
+def test_a_pixel_for_each_image_is_not_spread_out(kind, core, dtype):
+    g = GraphBuilder(0, dtype)
+    x = g.conv(g.input(3, 18, 17, 3), 20, 3)
+    y = g.binary(kind, *g.pick((x, mean := g.reduce("MEAN", x)), (mean, x)))
+    _, image, *_ = assert_matches_oracle(g.graph(g.conv(y, 4)), CORES[core], count=1)
+    assert len(image.layers) <= 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "dtype"),
+    [
+        ((6, 9, 5, 3), 3, 1, "int16"),
+        ((5, 15, 11, 2), (7, 8), 1, "int8"),
+        ((1, 13, 14, 200), (12, 13), 2, "int8"),
+    ],
+)
+def test_averages_leave_out_the_padding_of_each_image(shape, kernel, stride, dtype):
+    g = GraphBuilder(0, dtype)
+    assert_matches_oracle(g.graph(g.average_pool(g.input(*shape), kernel, stride, "SAME")), ULX3S, count=1)

@@ -47,9 +47,9 @@ def loaded(image, wanted):
 
 def test_weights_just_past_their_memory_are_mostly_kept_from_tile_to_tile():
     g, board = GraphBuilder(), CORES["25f"]
-    _, image, *_ = assert_matches_oracle(g.graph(g.dense(g.input(512, 8400), 4)), board, count=1)
+    _, image, *_ = assert_matches_oracle(g.graph(g.dense(g.input(256, 8400), 4)), board, count=1)
     tiles = sum(not command.hold for command in commands(image))
-    assert loaded(image, lambda load: load.region == Region.INPUT) == 512 * 8400
+    assert loaded(image, lambda load: load.region == Region.INPUT) == 256 * 8400
     assert loaded(image, lambda load: load.target == Target.WEIGHTS) < tiles * board.config.weight_bytes / 2
 
 
@@ -57,3 +57,10 @@ def test_sums_that_would_fit_are_split_if_that_saves_reading_the_input_again():
     g = GraphBuilder()
     _, image, *_ = assert_matches_oracle(g.graph(g.dense(g.input(16, 8000), 32)), CORES["25f"], count=1)
     assert loaded(image, lambda load: load.region == Region.INPUT) == 16 * 8000
+
+
+def test_a_tile_takes_all_passes_if_few_weights_then_come_again():
+    g = GraphBuilder()
+    _, image, *_ = assert_matches_oracle(g.graph(g.dense(g.input(100, 1000), 262)), CORES["default"], count=1)
+    assert loaded(image, lambda load: load.region == Region.INPUT) == 100 * 1000
+    assert loaded(image, lambda load: load.target == Target.WEIGHTS) < 262 * 1000 / 2

@@ -48,8 +48,8 @@ def test_wide_rows_go_in_strips_that_share_only_their_edges():
 
 def test_large_weights_go_in_passes_that_each_read_the_input_once():
     image = assert_exact(one_convolution((30, 10, 24), 32), SMALL)
-    assert [command.groups for command in commands(image)] == [1] * 4
-    assert input_bytes_read(image) == 4 * 30 * 10 * 24
+    assert [command.groups for command in commands(image)] == [2, 2]
+    assert input_bytes_read(image) == 2 * 30 * 10 * 24
 
 
 def test_an_input_that_fits_is_read_once_for_all_passes():

@@ -1,15 +1,15 @@
 """Averages over a sliding window. Padding is left out of them, so the divisor changes towards the edges."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from litenpu.compiler.building import scales
-from litenpu.compiler.building.arrays import Array, crop
+from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import Layer, Scale, View, Window, X, Y
@@ -26,6 +26,8 @@ EXACT_DIVISION = Rule(
 
 FEW_REGIONS = 36
 """With more parts of different divisors than this, an average is faster in two passes."""
+
+FEW_LAYERS = 4
 
 JOINED_CHANNELS = 512
 """Most elements of neighbouring columns that share a layer, each with a divisor of its own."""
@@ -58,27 +60,32 @@ def average(
     builder: Builder, source: Array, result: Array, window: Window, bounds: tuple[int, int], padded: bool
 ) -> None:
     """A layer for each part of the result that has one divisor. With `padded`, the padding counts too."""
-    image, output = first_image(source), first_image(result)
-    parts = [(image, output, window)]
-    if not padded:
-        rows, columns = (_runs(window, axis, image.size[axis], output.size[axis]) for axis in (Y, X))
-        if source.itemsize == 1 and len(rows) * len(columns) > FEW_REGIONS and window.kernel[X] < 256:
-            _in_two_passes(builder, source, result, window, bounds, (rows, columns))
-            return
-        parts = [
-            (
-                crop(image, y.inputs, x.inputs),
-                crop(output, y.results, x.results),
-                replace(window, kernel=(y.taps, x.taps), padding=(0, 0)),
-            )
-            for y, x in product(rows, columns)
-        ]
-    for part, place, own in parts:
-        count = math.prod(own.kernel)
-        scale = division_scale(count, source.itemsize, bounds)
-        emit_batch(
-            builder, Layer.pooling(builder.name, part, place, scale, own, Pool.AVERAGE, count), source, result
-        )
+    if padded:
+        layer = _mean(builder.name, first_image(source), first_image(result), window, bounds)
+        emit_batch(builder, layer, source, result)
+        return
+    rows, columns = (_runs(window, axis, source.shape[1 + axis], result.shape[1 + axis]) for axis in (Y, X))
+    two_passes = source.itemsize == 1 and len(rows) * len(columns) > FEW_REGIONS and window.kernel[X] < 256
+    if two_passes:
+        source = _row_totals(builder, source, result.shape[2], window)
+    for y in rows:
+        # A few rows of each image are no regular map. To save layers, they get a map of their own.
+        apart = len(rows) > 1 and min(len(y.results), result.shape[0]) > FEW_LAYERS
+        own = result.take(1, y.results)
+        target = builder.temporary(result.itemsize, own.shape) if apart else own
+        image, output = first_image(source.take(1, y.inputs)), first_image(target)
+        if two_passes:
+            down = Window((y.taps, 1), (window.stride[Y], 1))
+            for layer in _down_the_columns(builder.name, image, output, down, columns, bounds):
+                emit_batch(builder, layer, source, target)
+        else:
+            for x in columns:
+                part = image.slice(X, x.inputs.start, len(x.inputs))
+                place = output.slice(X, x.results.start, len(x.results))
+                inside = replace(window, kernel=(y.taps, x.taps), padding=(0, 0))
+                emit_batch(builder, _mean(builder.name, part, place, inside, bounds), source, target)
+        if apart:
+            builder.copy(target, own)
 
 
 def _runs(window: Window, axis: int, size: int, count: int) -> list[_Run]:
@@ -97,37 +104,40 @@ def _runs(window: Window, axis: int, size: int, count: int) -> list[_Run]:
     return runs
 
 
-def _in_two_passes(
-    builder: Builder,
-    source: Array,
-    result: Array,
-    window: Window,
-    bounds: tuple[int, int],
-    runs: Sequence[list[_Run]],
-) -> None:
-    """Sum along the rows into 16 bits, and then down the columns, which may be taken for channels."""
-    totals = builder.temporary(2, (*source.shape[:2], *result.shape[2:]))
-    image, output, channels = first_image(totals), first_image(result), source.shape[3]
+def _mean(name: str, image: View, output: View, window: Window, bounds: tuple[int, int]) -> Layer:
+    count = math.prod(window.kernel)
+    scale = division_scale(count, image.itemsize, bounds)
+    return Layer.pooling(name, image, output, scale, window, Pool.AVERAGE, count)
+
+
+def _row_totals(builder: Builder, source: Array, width: int, window: Window) -> Array:
+    """The sum of each row of each window, in 16 bits."""
+    totals = builder.temporary(2, (*source.shape[:2], width, source.shape[3]))
     along = Window((1, window.kernel[X]), (1, window.stride[X]), padding=(0, window.padding[X]))
     scale = scales.unit_scale(scales.limits(2))
-    layer = Layer.pooling(builder.name, first_image(source), image, scale, along, Pool.AVERAGE)
+    layer = Layer.pooling(builder.name, first_image(source), first_image(totals), scale, along, Pool.AVERAGE)
     emit_batch(builder, layer, source, totals)
+    return totals
 
-    def joined(view: View) -> View:
-        return replace(view, width=1, channels=view.width * channels, pixel_pitch=view.row_bytes)
 
-    for y, xs in product(runs[Y], _neighbours(runs[X], max(1, JOINED_CHANNELS // channels))):
-        columns = range(xs[0].results.start, xs[-1].results.stop)
-        own = [division_scale(y.taps * x.taps, 1, bounds) for x in xs]
-        bias, multiplier, shift = (
-            np.concatenate(values).repeat(channels if len(xs) > 1 else 1)
-            for values in zip(*((each.bias, each.multiplier, each.shift) for each in own), strict=True)
-        )
-        part, place = crop(image, y.inputs, columns), crop(output, y.results, columns)
-        views = (joined(part), joined(place)) if len(xs) > 1 else (part, place)
-        scale = replace(own[0], bias=bias, multiplier=multiplier, shift=shift)
-        down = Window((y.taps, 1), (window.stride[Y], 1))
-        emit_batch(builder, Layer.pooling(builder.name, *views, scale, down, Pool.AVERAGE), totals, result)
+def _down_the_columns(
+    name: str, totals: View, output: View, window: Window, runs: list[_Run], bounds: tuple[int, int]
+) -> Iterator[Layer]:
+    """Columns with divisors of their own are taken for channels, which can each have a scale."""
+    for xs in _neighbours(runs, max(1, JOINED_CHANNELS // output.channels)):
+        start, count = xs[0].results.start, sum(len(x.results) for x in xs)
+        part, place = totals.slice(X, start, count), output.slice(X, start, count)
+        scale, *others = own = [division_scale(window.kernel[Y] * x.taps, 1, bounds) for x in xs]
+        if others:
+            part, place = (
+                replace(v, width=1, channels=count * v.channels, pixel_pitch=v.row_bytes)
+                for v in (part, place)
+            )
+            bias, multiplier, shift = np.hstack([(s.bias, s.multiplier, s.shift) for s in own]).repeat(
+                output.channels, axis=1
+            )
+            scale = replace(scale, bias=bias, multiplier=multiplier, shift=shift)
+        yield Layer.pooling(name, part, place, scale, window, Pool.AVERAGE)
 
 
 def _neighbours(runs: list[_Run], most: int) -> Iterator[list[_Run]]:

@@ -90,7 +90,7 @@ class Layer:
     product: bool = False
     """Add the product of the first two inputs."""
     broadcast: frozenset[int] = frozenset()
-    """The inputs that have one pixel, which serves for all."""
+    """The inputs that have one pixel, which serves for all of an image."""
     pick: Pool = Pool.NONE
     """With MAX or MIN there is no sum: each element of the window is scaled, and then one is picked."""
     divisor: int = 0
@@ -139,12 +139,13 @@ class Layer:
         factors: tuple[int, ...],
         product: bool = False,
     ) -> "Layer":
-        """Inputs share one itemsize, and each has the output's shape or one pixel. No inputs make a fill.
+        """Inputs share one itemsize, and have the output's shape or a pixel an image. None make a fill.
 
         A factor is below 2**23 in size for 8-bit inputs, and 2**15 for 16-bit ones.
         """
         broadcast = frozenset(index for index, view in enumerate(inputs) if view.size != output.size)
-        layer = cls(name, "elementwise", inputs, output, scale)
+        images = max((inputs[index].height for index in broadcast), default=1)
+        layer = cls(name, "elementwise", inputs, output, scale, images=images)
         return replace(layer, coefficients=factors, product=product, broadcast=broadcast)
 
     @property
@@ -216,15 +217,7 @@ class Layer:
         return (results * self.pool.size[axis] - 1) * self.window.stride[axis] + self.span(axis)
 
     def covers(self, axis: int, results: range) -> range:
-        """The input positions under these results, padding included unless it has several images."""
-        if axis == Y and self.images > 1:
-            height, one = self.inputs[0].height // self.images, self.of_images(0)
-            (first, top), (last, bottom) = (
-                divmod(n, self.image_rows) for n in (results.start, results.stop - 1)
-            )
-            rows = one.covers(Y, range(top, bottom + 1)).start, one.covers(Y, range(bottom + 1)).stop
-            start, stop = (min(max(row, 0), height) for row in rows)
-            return range(first * height + start, last * height + stop)
+        """The input positions under these results of one image, padding included."""
         first = results.start * self.pool.size[axis] * self.window.stride[axis] - self.window.padding[axis]
         return range(first, first + self.reach(axis, len(results)))
 
