@@ -111,7 +111,7 @@ class _Splitter:
         passes, rows, columns = _parts(self.groups, shape.groups), *self._tile_counts(shape.tile)
         commands, words = passes * rows * columns * terms, self._words(shape)
         sums = layer.output.height * layer.output.width * self.groups * terms
-        computing = sums * max(words * layer.itemsize, self.drain) + commands * 2 * timing.COMMAND_GAP
+        computing = sums * max(words * layer.itemsize, self.drain) + commands * timing.COMMAND_GAP
 
         height, width = self._reach(shape)
         sliced = shape.depth * layer.itemsize < self.source.pixel_pitch
