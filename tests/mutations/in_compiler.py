@@ -39,17 +39,17 @@ MUTATIONS = [
     ),
     Mutation(
         "an average rounds ties up",
-        f"{_OPERATORS}/pooling.py",
+        f"{_BUILDING}/averages.py",
         "if divisor % 2 else divisor)",
         "if divisor % 2 else 0)",
         f"{_TESTS}/test_pooling.py::test_the_reciprocal_divides_every_int8_sum_of_a_window",
     ),
     Mutation(
         "a table is fused past a second reader",
-        f"{_LOWERING}/fusion.py",
-        " or reads[copy.inputs[0].buffer] > 1",
-        "",
-        f"{_TESTS}/test_activations.py::test_a_result_with_another_reader_is_kept",
+        f"{_LOWERING}/copies.py",
+        "(others and not (shared and self._may_share(min(writers), position, copy)))",
+        "False",
+        "tests/sw/planning/test_branches.py::test_a_table_stays_apart_from_a_producer_with_another_reader",
     ),
     Mutation(
         "a sum may overflow",
@@ -81,9 +81,9 @@ MUTATIONS = [
     ),
     Mutation(
         "a cascade's ring is a row short",
-        f"{_PLANNING}/cascades/rows.py",
-        "turns[writer].stop - rows.start",
-        "turns[writer].stop - rows.start - 1",
+        f"{_PLANNING}/cascades/rounds.py",
+        "(after - 1) * use.step + 1, 0)",
+        "(after - 1) * use.step + (after < 3), 0)",
         "tests/sw/planning/test_cascades.py::test_random_chain",
     ),
     Mutation(

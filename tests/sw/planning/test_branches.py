@@ -63,6 +63,13 @@ def test_the_operand_of_a_shortcut_keeps_a_dense_copy():
     assert kinds(graph).count("elementwise") == 2
 
 
+def test_a_table_stays_apart_from_a_producer_with_another_reader():
+    g = GraphBuilder()
+    x = g.conv(g.input(1, 6, 5, 3), 16)
+    graph = g.graph(g.conv(g.unary("TANH", x), 4), g.conv(x, 4))
+    assert kinds(graph).count("elementwise") == 1
+
+
 def test_a_resize_writes_each_result_once_and_takes_a_table_along():
     g = GraphBuilder()
     graph = g.graph(g.resize(g.quantize(g.input(1, 6, 5, 3)), 12, 10, half_pixel_centers=False))

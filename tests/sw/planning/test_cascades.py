@@ -78,6 +78,14 @@ def test_the_plan_says_why_there_is_no_cascade(shape, channels, reason):
     assert line.startswith("  no cascade by rows") and line.endswith(reason)
 
 
+def test_a_cascade_is_dropped_if_its_passes_turn_out_too_large():
+    sketch = Sketch()
+    wide = sketch.convolution(sketch.input(41, 12, 8), 64)
+    network = sketch.network(sketch.convolution(wide, 24, Window((3, 3), padding=(1, 1))))
+    assert "14,336 bytes of weights and one more pass do not fit" in str(make_plan(network, SLOW_DRAM))
+    assert_exact(network, SLOW_DRAM)
+
+
 def test_layers_whose_weights_do_not_fit_together_take_turns_on_channels():
     sketch = Sketch()
     wide = sketch.convolution(sketch.convolution(sketch.input(4, 4, 8), 48), 384)
