@@ -13,7 +13,7 @@ from litenpu.compiler.layers import Window
 from litenpu.compiler.planning.pools import reciprocal
 from litenpu.errors import DeviceError
 from litenpu.formats.commands import Opcode, Pool, Region, Target
-from litenpu.formats.image import HEADER
+from litenpu.formats.image import HEADER, LINE_BYTES
 from litenpu.formats.program import read_commands, read_steps
 from tests.kit.evaluator import Evaluation
 from tests.sw.planning.networks import (
@@ -52,7 +52,7 @@ def test_only_the_weights_that_do_not_fit_are_fetched_and_ahead_of_their_use():
     image = assert_exact(chain(20), CROWDED)
     streamed = [load for load in commands(image, Opcode.LOAD) if load.target == Target.WEIGHTS]
     assert 20 * 1024 - 16384 < sum(load.length for load in streamed) <= 10 * 1024
-    assert not any(load.barrier for load in streamed)
+    assert not any(load.barrier or load.address % LINE_BYTES for load in streamed)
 
 
 def test_weights_are_fetched_in_the_background_and_past_rings():

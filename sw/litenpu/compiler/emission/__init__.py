@@ -10,12 +10,15 @@ from litenpu.compiler.layers import CpuKernel
 from litenpu.compiler.plan import Plan
 from litenpu.formats.commands import Command, Load, Region, Target, fill_bits
 from litenpu.formats.config import Config
-from litenpu.formats.image import StepKind, aligned
+from litenpu.formats.image import LINE_BYTES, StepKind, aligned
 from litenpu.formats.program import dma_spans
 
 
 class Store:
-    """The bytes of an image, from its start. Equal data is stored once."""
+    """The bytes of an image, from its start. Equal data is stored once.
+
+    Each piece begins a line, so that no two bursts of a background load share a word of a wide DRAM port.
+    """
 
     def __init__(self, start: bytes) -> None:
         self.data = bytearray(start)
@@ -23,6 +26,7 @@ class Store:
 
     def add(self, data: bytes) -> int:
         if data not in self._offsets:
+            self.data += bytes(-len(self.data) % LINE_BYTES)
             self._offsets[data] = len(self.data)
             self.data += data.ljust(aligned(len(data)), b"\0")
         return self._offsets[data]
