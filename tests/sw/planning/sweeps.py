@@ -9,6 +9,7 @@ import numpy as np
 
 from litenpu.analysis.estimate import estimate
 from litenpu.compiler import compile_graph
+from litenpu.compiler.lowering import check
 from litenpu.formats.boards import BOARDS
 from tests.kit.graphs import GraphBuilder
 
@@ -107,7 +108,7 @@ class Point(NamedTuple):
 
 
 class Sweep:
-    """`dimension` grows. The others are `fixed`, or else drawn with `seed`."""
+    """`dimension` grows. The others are `fixed`, or else drawn with `seed` and leave it room to grow."""
 
     def __init__(self, kind, dimension, board, dtype="int8", seed=0, **fixed):
         self.build, names = KINDS[kind]
@@ -115,6 +116,21 @@ class Sweep:
         rng = np.random.default_rng([seed, zlib.crc32(f"{kind} {dimension} {board} {dtype}".encode())])
         self.sizes = {name: int(rng.choice(DIMENSIONS[name][0])) for name in names} | fixed
         self.points = {}
+        while self._is_large(self.graph(10), 8) and (name := self._largest_drawn(fixed)):
+            self.sizes[name] = DIMENSIONS[name][0][0]
+
+    def _largest_drawn(self, fixed):
+        """The dimension that is most above its least choice, if any is."""
+        drawn = (name for name in self.sizes if name not in fixed and name != self.dimension)
+        excess = {name: self.sizes[name] / DIMENSIONS[name][0][0] for name in drawn}
+        return max((name for name in excess if excess[name] > 1), key=excess.get, default=None)
+
+    @staticmethod
+    def _is_large(graph, margin=1):
+        (operator,) = graph.operators
+        maps = sum(t.nbytes for t in (*operator.inputs, operator.output) if t and t.data is None)
+        weights = max((t.nbytes for t in operator.inputs if t and t.data is not None), default=0)
+        return max(maps, 2 * weights) * margin > MOST_BYTES
 
     def graph(self, size):
         g = GraphBuilder(0, self.dtype)
@@ -129,13 +145,14 @@ class Sweep:
         return self.points[size]
 
     def coarse_sizes(self):
-        """From 10, below which no step is small, until the layer is far larger than any memory."""
+        """From 10, below which no step is small, until the layer is far larger than any memory.
+
+        Sums of too many values are refused, which also ends the sweep.
+        """
         size = 10
         while size <= DIMENSIONS[self.dimension][1]:
-            (operator,) = self.graph(size).operators
-            maps = sum(t.nbytes for t in (*operator.inputs, operator.output) if t and t.data is None)
-            weights = max((t.nbytes for t in operator.inputs if t and t.data is not None), default=0)
-            if maps > MOST_BYTES or weights > MOST_BYTES // 2:
+            graph = self.graph(size)
+            if self._is_large(graph) or not check(graph)[0].place:
                 return
             yield size
             if self.at(size).warm > MOST_CYCLES:

@@ -93,3 +93,11 @@ def test_a_pixel_for_each_image_is_not_spread_out(kind, core, dtype):
 def test_averages_leave_out_the_padding_of_each_image(shape, kernel, stride, dtype):
     g = GraphBuilder(0, dtype)
     assert_matches_oracle(g.graph(g.average_pool(g.input(*shape), kernel, stride, "SAME")), ULX3S, count=1)
+
+
+@pytest.mark.parametrize("shape", [(40, 5, 7, 9), (2, 10, 7, 5), (30, 3, 3, 35)])
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (0, 2, 3, 1)])
+def test_a_batch_is_transposed_in_few_layers(shape, order):
+    g = GraphBuilder()
+    _, image, *_ = assert_matches_oracle(g.graph(g.transpose(g.input(*shape), *order)), ULX3S, count=1)
+    assert len(image.layers) <= 3

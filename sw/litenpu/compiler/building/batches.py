@@ -13,7 +13,7 @@ def first_image(array: Array) -> View:
 
 
 def emit_batch(builder: Builder, layer: Layer, source: Array, result: Array) -> None:
-    """`layer` is on parts of the first images of two arrays. The source is dense."""
+    """`layer` is on parts of the first images of two arrays. The source has all its rows."""
     for each in _batched(layer, source, result):
         builder.emit(each)
 

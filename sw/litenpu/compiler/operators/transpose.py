@@ -6,9 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from litenpu.compiler.building.arrays import Array
+from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.gather import MAX_SELECTION, gather, select
-from litenpu.compiler.layers import Window
+from litenpu.compiler.building.gather import MAX_SELECTION, gather
+from litenpu.compiler.building.scales import limits, unit_scale
+from litenpu.compiler.layers import Layer, Window
+from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.operators.form import IMAGE, LIST, MAP, PAIRS, POSITIVE, ROWS, Shape, numbers
 from litenpu.compiler.operators.record import REARRANGES, Record, of_constants
 from litenpu.compiler.rules import axis_of, expect
@@ -54,11 +58,12 @@ def _phases_shape(operator: Operator) -> Shape:
 def _permute(operator: Operator, builder: Builder, shape: Sequence[int], order: Sequence[int]) -> None:
     source, output = operator.input(0), operator.output
     shape, order = _simplify(shape, order)
+    is_small = math.prod(shape[1:]) ** 2 <= MAX_SELECTION
     if len(order) <= 1:
         builder.alias(source, output)
-    elif order == [1, 0] or (order == [0, 2, 1] and shape[0] <= min(shape[1:])):
+    elif order == [1, 0] or (order == [0, 2, 1] and not (is_small and shape[0] > min(shape[1:]))):
         (_interleave if shape[-2] <= _RUN else _turn_strips)(builder, source, output, *shape[-2:])
-    elif order[0] == 0 and order[-1] != len(order) - 1 and math.prod(shape[1:]) ** 2 <= MAX_SELECTION:
+    elif order[0] == 0 and order[-1] != len(order) - 1 and is_small:
         # Each pixel's channels are shuffled among themselves.
         channels = np.arange(source.size // shape[0]).reshape(1, *shape[1:]).transpose(order).ravel()
         pixels = (shape[0], len(channels))
@@ -87,6 +92,12 @@ def _parts(total: int, size: int) -> list[tuple[range, int]]:
     return [(part, run) for part, run in ((range(whole), size), (range(whole, total), total % size)) if part]
 
 
+def _selection(builder: Builder, images: Array, weights: Weights, window: Window, places: Array) -> Layer:
+    """A convolution of the first image, in which each output has one weight of 1."""
+    scale = unit_scale(limits(images.itemsize))
+    return Layer.convolution(builder.name, first_image(images), first_image(places), scale, window, weights)
+
+
 def _interleave(builder: Builder, source: Tensor, output: Tensor, rows: int, columns: int) -> None:
     """A few long rows: neighbours in each are taken as channels, under a kernel as tall as all rows."""
     batch = source.size // (rows * columns)
@@ -97,8 +108,8 @@ def _interleave(builder: Builder, source: Tensor, output: Tensor, rows: int, col
     for part, run in _parts(columns, min(_RUN, 4 * _RUN // rows)):
         weights = np.eye(run * rows, dtype=np.int8).reshape(-1, run, 1, rows).transpose(0, 3, 2, 1).copy()
         places = results.take(2, range(part.start * rows, part.stop * rows)).blocks(run * rows)
-        for image, place in zip(matrices.take(2, part).blocks(run).maps(), places.maps(), strict=True):
-            select(builder, image, weights, Window((rows, 1)), place)
+        images = matrices.take(2, part).blocks(run)
+        emit_batch(builder, _selection(builder, images, weights, Window((rows, 1)), places), images, places)
 
 
 def _turn_strips(builder: Builder, source: Tensor, output: Tensor, rows: int, columns: int) -> None:
@@ -111,8 +122,8 @@ def _turn_strips(builder: Builder, source: Tensor, output: Tensor, rows: int, co
     for part, run in _parts(rows, _RUN):
         weights = np.eye(run, dtype=np.int8).reshape(run, run, 1, 1)
         places = results.take(2, part).blocks(run).transpose((0, 2, 1, 3))
-        for image, place in zip(matrices.take(1, part).maps(), places.maps(), strict=True):
-            select(builder, image, weights, Window((run, 1), (run, 1)), place)
+        layer = _selection(builder, matrices.take(1, part), weights, Window((run, 1), (run, 1)), places)
+        emit_batch(builder, layer, matrices, places)
 
 
 _SHUFFLE = replace(
