@@ -111,7 +111,13 @@ class Costs:
         if reading * self._rate <= room and demand.weight_bytes * self._per_weight > reading / 4:
             return demand.plus(reading, reading)
         passes = -(-2 * demand.weight_bytes // self._memory) if demand.weight_bytes > self._memory else 1
-        return demand.plus(timing.DRAM_LATENCY, reading * passes)._replace(at_once=passes == 1)
+        # Weights that take over half their memory in one piece find little of it free beforehand.
+        wait = (
+            demand.weight_bytes * self._per_weight / 2
+            if passes == 1 and 2 * demand.weight_bytes > self._memory
+            else 0
+        )
+        return demand.plus(timing.DRAM_LATENCY + wait, reading * passes)._replace(at_once=passes == 1)
 
     def after(self, clock: Clock, demand: Demand) -> Clock:
         weights, cycles = demand.weight_bytes * self._per_weight, demand.cycles
