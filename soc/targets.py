@@ -77,11 +77,15 @@ class Target:
     """Where the DRAM's pins are, if the FPGA is an 85F, which has a floorplan."""
     other_cables: tuple[str, ...] = ()
     """What openFPGALoader calls the USB chips of the board's later revisions."""
+    lut_rams: tuple[str, ...] = ()
+    """Memories of the CPU that go in LUT RAM, because a block RAM is too slow or too far away for them."""
 
 
 def _ulx3s_target(size: int, dram_side: Side | None) -> Target:
     device, chip = f"LFE5U-{size}F", (f"--{size}k", "--package", "CABGA381", "--speed", "6")
-    return Target(partial(_ulx3s, device), chip, device, "ulx3s", dram_side)
+    return Target(
+        partial(_ulx3s, device), chip, device, "ulx3s", dram_side, lut_rams=("RegFilePlugin_regFile",)
+    )
 
 
 # nextpnr's table for the 5G parts reads a block RAM in a third of the time of plain grade 8, which we do not
