@@ -134,14 +134,18 @@ def _down_the_columns(
                 for v in (part, place)
             )
             bias, multiplier, shift = np.hstack([(s.bias, s.multiplier, s.shift) for s in own]).repeat(
-                output.channels, axis=1
+                [len(x.results) * output.channels for x in xs], axis=1
             )
             scale = replace(scale, bias=bias, multiplier=multiplier, shift=shift)
         yield Layer.pooling(name, part, place, scale, window, Pool.AVERAGE)
 
 
 def _neighbours(runs: list[_Run], most: int) -> Iterator[list[_Run]]:
-    """Runs of one result in lists of up to `most`, and each longer one by itself."""
-    for single, group in groupby(runs, lambda run: len(run.results) == 1):
-        own, size = list(group), most if single else 1
-        yield from (own[at : at + size] for at in range(0, len(own), size))
+    """The runs in lists of up to `most` results. A longer run is by itself."""
+    joined: list[_Run] = []
+    for run in runs:
+        if joined and run.results.stop - joined[0].results.start > most:
+            yield joined
+            joined = []
+        joined.append(run)
+    yield joined

@@ -7,6 +7,9 @@ from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import Layer, View, X, Y
 from litenpu.formats.commands import WINDOW_ROW_BITS
 
+FEW_ROWS = 8
+"""A layer for each row takes a command for each row of each image, which only pays for so few."""
+
 
 def first_image(array: Array) -> View:
     return array.take(0, range(1)).maps()[0]
@@ -26,7 +29,7 @@ def _batched(layer: Layer, source: Array, result: Array) -> list[Layer]:
     if rows == 1 or rows * layer.output.row_pitch == pitch:
         return [_stacked(layer, source, pitch)]
     FEW_PIECES.require(min(rows, count) <= MAX_PIECES)
-    if rows < count:
+    if rows < count and (rows <= FEW_ROWS or count > MAX_PIECES):
         singles = (_with_rows_skipped(layer, row) for row in range(rows))
         return [_stacked(single, source, pitch) for single in singles]
     return [

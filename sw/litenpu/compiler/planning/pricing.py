@@ -16,7 +16,7 @@ MAX_COMPUTES = 100_000
 """Most COMPUTE commands in one image."""
 
 FEW_COMPUTES = 200
-"""Up to so many commands are all timed."""
+"""Up to so many commands are all timed, unless they repeat from image to image."""
 
 RESIDENT_SHARE, STREAMED_SHARE = 0.02, 0.5
 """What loading a layer's data counts for: enough to break a tie, or what prefetching does not hide."""
@@ -42,7 +42,7 @@ def check_count(commands: int) -> None:
 def price(cuts: Sequence[Cut], site: Site, bound: float = math.inf) -> float:
     """Cycles, or infinity once they are sure to exceed `bound`. A long loop is priced by its start."""
     check_count(commands := computes(cuts))
-    if commands <= FEW_COMPUTES:
+    if commands <= FEW_COMPUTES and cuts[0].part.images == 1:
         return _time(site.turns(cuts), site, bound)
     if len(cuts) > 3 and all(cut.terms for cut in cuts):
         one, two = price(cuts[:1], site), price(cuts[:2], site)
