@@ -31,6 +31,7 @@ THRESHOLDS = {
         (1700, 1870),
         image(6, outputs=24, dilation=2),
     ),
+    "the weights of pixels as one": ("conv", "inputs", "ulx3s", (880, 968), image(20, outputs=2)),
     "all weights, by inputs": ("dense", "features", "ulx3s", (2000, 2200), {"rows": 200, "outputs": 128}),
     "all weights, by outputs": ("dense", "outputs", "ulx3s", (243, 267), {"rows": 200, "features": 1000}),
     "the constants": ("conv", "outputs", "ulx3s-25f", (500, 550), image(20, 24, kernel=1)),

@@ -72,9 +72,12 @@ def _cut_form(form: Form, site: Site, bound: float) -> Option:
         try:
             option, why = _cheapest(_feeds(layer, form.mode, site), site, left)
         except Unfit:
-            if len(halves := _slices(layer, form.mode, 2, site)) == 1:
+            if len(halves := _slices(layer, form.mode, 2, site)) > 1:
+                option, why = _cut_form(form._replace(parts=halves), site, left), []
+            elif form.widened and can_split(layer) and site.band is None:
+                option, why = Option(split_sums(layer, site, left)), []
+            else:
                 raise
-            option, why = _cut_form(form._replace(parts=halves), site, left), []
         if not option.cuts:
             return option
         (first, *rest), left = option.cuts, left - (option.cycles or 0)

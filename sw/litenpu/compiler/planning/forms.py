@@ -23,6 +23,8 @@ class Form(NamedTuple):
     name: str
     parts: list[Layer]
     mode: Mode = Mode.NATURAL
+    widened: bool = False
+    """Whether it has more weights than the layer, which may be all that makes its sums too long."""
 
 
 def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Iterator[Form]:
@@ -174,7 +176,7 @@ def _filling_the_array(name: str, layer: Layer, config: Config) -> Iterator[Form
             or count * output.channels > 3 * config.cols
         ):
             return
-        yield Form(f"{name}, {count} pixels as one", _merged(layer, count), Mode.SPARSE)
+        yield Form(f"{name}, {count} pixels as one", _merged(layer, count), Mode.SPARSE, widened=True)
 
 
 def _merged(layer: Layer, count: int) -> list[Layer]:
