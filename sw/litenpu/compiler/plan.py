@@ -122,7 +122,7 @@ class Cut:
     kept: bool = False
     """Whether the first pass leaves the input on chip for the others."""
     terms: tuple["Cut", ...] = ()
-    """If a sum fits no single command, the rest of it. Each takes over the accumulators."""
+    """The rest of a split sum. Each term adds to what the one before left in the slots."""
     why: tuple[str, ...] = ()
 
     @property
