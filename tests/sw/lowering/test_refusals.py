@@ -93,7 +93,7 @@ CASES = {
     ),
     "ADD.*not int32": clamped_shape_arithmetic,
     "millions of times finer": lambda g: g.quantize(g.input(1, 4), scale=1e-12),
-    "regular pieces": lambda g: g.conv(g.input(5000, 1, 1, 1), 1),
+    "regular pieces": lambda g: g.slice(g.input(5000, 2), slice(None, None, -1), slice(None)),
     "FULLY_CONNECTED.*sums must fit 32 bits": lambda g: heavy_dense(g, 140_000),
     "sums must fit 32 bits": lambda g: heavy_dense(g, 520, "int16", "int32"),
     "or 40 bits": lambda g: heavy_dense(g, 140_000, "int16"),

@@ -101,3 +101,8 @@ def test_a_batch_is_transposed_in_few_layers(shape, order):
     g = GraphBuilder()
     _, image, *_ = assert_matches_oracle(g.graph(g.transpose(g.input(*shape), *order)), ULX3S, count=1)
     assert len(image.layers) <= 3
+
+
+def test_a_batch_of_thousands():
+    g = GraphBuilder()
+    assert_matches_oracle(g.graph(g.conv(g.input(5000, 2, 2, 1), 2, 3)), ULX3S, count=1)
