@@ -43,7 +43,7 @@ class NPU(LiteXModule):
 
         spans = {r: Span(words(f"{r.name.lower()}_base"), words(f"{r.name.lower()}_size")) for r in Region}
         engine = Engine(config, spans, words("program_offset"), words("program_size"), primitives)
-        self.engine = ClockDomainsRenamer(clock_domain)(OwnReset()(engine))
+        self.engine = ClockDomainsRenamer(clock_domain)(OwnReset()(engine))  # type: ignore[no-untyped-call]
         in_domains = ClockDomainsRenamer({"core": clock_domain})
         self.crossing = crossing = in_domains(ResetInserter(["sys", "core"])(Crossing()))
         self.bus_reader = in_domains(BusReader(engine.datapath.fetch))

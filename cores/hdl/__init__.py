@@ -117,7 +117,7 @@ class OwnReset(ResetInserter):
 
     def transform_fragment_insert(self, module: Module, fragment: Any, resets: Any) -> None:
         super().transform_fragment_insert(module, fragment, resets)  # type: ignore[no-untyped-call]
-        for target in list_targets(fragment.sync["sys"]):  # type: ignore[no-untyped-call]
+        for target in list_targets(fragment.sync["sys"]):
             target.reset_less = True
 
 
