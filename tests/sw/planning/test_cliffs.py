@@ -36,6 +36,7 @@ THRESHOLDS = {
     "all weights, by outputs": ("dense", "outputs", "ulx3s", (243, 267), {"rows": 200, "features": 1000}),
     "the constants": ("conv", "outputs", "ulx3s-25f", (500, 550), image(20, 24, kernel=1)),
     "an input that stays": ("conv", "height", "ecpix5", (15, 18), image(16, 256, outputs=256)),
+    "one pixel": ("swap_sides", "inputs", "ulx3s-25f", (16000, 17600), image(7)),
     "the ring": ("depthwise", "inputs", "ulx3s", (380, 600), image(40)),
     "a window of everything": ("mean", "inputs", "ulx3s-25f", (30, 110), image(20)),
     "a window of everything, picked": ("global_max", "height", "ulx3s", (50, 130), image(40, 24)),

@@ -117,6 +117,15 @@ def _feeds(layer: Layer, mode: Mode, site: Site) -> Iterator[Candidate]:
         slices = _slices(layer, mode, math.ceil(_overshoot(layer, site)), site)
         if len(slices) > 1 or streams[0].pixel_pitch > streams[0].pixel_bytes:
             yield "fetched a few channels at a time", partial(cut, slices, Feed.TILES, packed=True)
+        # A command goes through the pixels for each group, so writes to far pixels would each open a page.
+        count = math.ceil(4 * sum(view.pixel_bytes for view in streams) / len(site.workspace))
+        if count > 1 and layer.kind == "elementwise" and layer.output.width > 1 and site.band is None:
+            sliced = partial(cut, _slices(layer, mode, count, site), Feed.TILES, packed=True)
+            yield "fetched a column at a time", lambda bound: _in_columns(sliced(bound))
+
+
+def _in_columns(option: Option) -> Option:
+    return Option(tuple(replace(cut, tile=(cut.tile[Y], 1), kept=False) for cut in option.cuts))
 
 
 def _made(cut: Cut, _: float) -> Option:
