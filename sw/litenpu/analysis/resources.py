@@ -21,17 +21,28 @@ class Resources:
 _85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
 CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
 
-_AROUND_THE_CORE = {16: Resources(0, 17, 5200), 128: Resources(0, 25, 15_200)}
-"""The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers, by the DRAM port's width."""
+_AROUND_THE_CORE = {
+    "ulx3s": Resources(0, 15, 5200),
+    "ecpix5": Resources(0, 25, 16_900),
+    "ulx3s-25f": Resources(0, 17, 5200),
+}
+"""The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers."""
 
-_LUTS = {"fixed": 10_900, "multiplier": 70, "column": 180, "lane": 800, "fetched byte": 100}
-"""Fitted to nextpnr's counts for the three boards, and for ulx3s with 2x2, 4x4 and 8x8."""
+_LUTS = {
+    "fixed": 11_450,
+    "multiplier": 70,
+    "column": 180,
+    "lane": 1030,
+    "fetched byte": 100,
+    "function unit": 5000,
+}
+"""Fitted to nextpnr's counts for the three boards."""
 
 _RAM_SHAPES = ((1, 16384), (2, 8192), (4, 4096), (9, 2048), (18, 1024), (36, 512))
 
 
 def resources(board: Board) -> Resources:
-    config, around = board.config, _AROUND_THE_CORE[board.port_bits]
+    config, around = board.config, _AROUND_THE_CORE[board.name]
     # One column of multipliers serves all outputs. A lane takes four, and one more for the pool's average.
     multipliers = config.pairs * (config.cols + (config.rows > 1))
     counts = {
@@ -40,6 +51,7 @@ def resources(board: Board) -> Resources:
         "column": config.cols,
         "lane": config.lanes,
         "fetched byte": config.fetch_bytes,
+        "function unit": config.has_functions,
     }
     luts = sum(_LUTS[name] * count for name, count in counts.items())
     return Resources(
