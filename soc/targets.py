@@ -77,13 +77,11 @@ class Target:
     """Where the DRAM's pins are, if the FPGA is an 85F, which has a floorplan."""
     other_cables: tuple[str, ...] = ()
     """What openFPGALoader calls the USB chips of the board's later revisions."""
-    lut_rams: tuple[str, ...] = ()
-    """Memories of the CPU that go in LUT RAM, because a pinned block RAM is too far away for its clock."""
 
 
-def _ulx3s_target(size: int, dram_side: Side | None, lut_rams: tuple[str, ...] = ()) -> Target:
+def _ulx3s_target(size: int, dram_side: Side | None) -> Target:
     device, chip = f"LFE5U-{size}F", (f"--{size}k", "--package", "CABGA381", "--speed", "6")
-    return Target(partial(_ulx3s, device), chip, device, "ulx3s", dram_side, lut_rams=lut_rams)
+    return Target(partial(_ulx3s, device), chip, device, "ulx3s", dram_side)
 
 
 # nextpnr's table for the 5G parts reads a block RAM in a third of the time of plain grade 8, which we do not
@@ -91,7 +89,7 @@ def _ulx3s_target(size: int, dram_side: Side | None, lut_rams: tuple[str, ...] =
 _ECPIX5_CHIP = ("--um-85k", "--package", "CABGA554", "--speed", "8")
 
 TARGETS = {
-    "ulx3s": _ulx3s_target(85, "right", ("RegFilePlugin_regFile",)),
+    "ulx3s": _ulx3s_target(85, "right"),
     "ulx3s-25f": _ulx3s_target(25, None),
     "ecpix5": Target(_ecpix5, _ECPIX5_CHIP, "LFE5UM5G-85F", "ecpix5", "left", other_cables=("ft4232",)),
 }

@@ -22,7 +22,7 @@ _85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
 CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
 
 _AROUND_THE_CORE = {
-    "ulx3s": Resources(0, 15, 5200),
+    "ulx3s": Resources(0, 17, 5200),
     "ecpix5": Resources(0, 25, 16_900),
     "ulx3s-25f": Resources(0, 17, 5200),
 }

@@ -31,7 +31,7 @@ def test_against_recorded_counts(name, rows, cols):
 
 @pytest.mark.parametrize(
     ("name", "counts"),
-    [("ulx3s", (156, 194, 39_728)), ("ecpix5", (156, 204, 51_463)), ("ulx3s-25f", (25, 48, 20_228))],
+    [("ulx3s", (156, 196, 39_377)), ("ecpix5", (156, 204, 51_463)), ("ulx3s-25f", (25, 48, 20_228))],
 )
 def test_against_the_boards_builds(name, counts):
     assert_close(BOARDS[name], counts)
