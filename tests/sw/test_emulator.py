@@ -10,7 +10,7 @@ from litenpu.emulator.core import Core, CoreFault
 from litenpu.errors import DeviceError
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.commands import Compute, Fault, Load, Region, Target
-from litenpu.formats.image import HEADER
+from litenpu.formats.program import read_steps
 from tests.cores.programs import SMALL, random_program
 from tests.kit.evaluator import Evaluation
 from tests.sw.planning.networks import ULX3S, Sketch, compiled, random_inputs
@@ -75,6 +75,7 @@ def test_an_image_for_another_core_is_refused():
 
 def test_changed_weights_fail_the_crc():
     data, emulator = bytearray(compiled(network(0), ULX3S).device), Emulator(ULX3S)
-    data[HEADER.size] ^= 1
+    setup = read_steps(data)[0]
+    data[Load.unpack(ULX3S.config, data, setup.offset).address] ^= 1
     with pytest.raises(DeviceError, match="fails its CRC"):
         emulator.run(emulator.load(bytes(data)), bytes(72))
