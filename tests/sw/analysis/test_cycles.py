@@ -31,22 +31,35 @@ def assert_guarded(device, image, measured, target):
 
 
 @pytest.mark.parametrize(
-    ("board", "name", "measured", "target"),
+    ("board", "name", "measured", "most_ms"),
     [
-        ("ulx3s", "kws_ref_model", 27_028, 36_000),
-        ("ulx3s", "pretrainedResnet_quant", 66_368, 75_000),
-        ("ulx3s", "vww_96_int8", 86_287, 110_000),
-        ("ulx3s", "ad01_int8", 12_309, 50_000),
-        ("ulx3s", "str_ww_ref_model", 10_348, 14_000),
-        ("ulx3s", "lenet5_int8", 6_606, 12_000),
-        slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_909_387, 5_500_000),
-        slow("ecpix5", "yolov3_layer1_int8", 1_385_951, 1_700_000),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 2_836_046, 5_000_000),
+        ("ulx3s", "kws_ref_model", 23_894, 0.23),
+        ("ulx3s", "pretrainedResnet_quant", 63_003, 0.58),
+        ("ulx3s", "vww_96_int8", 75_291, 0.75),
+        ("ulx3s", "ad01_int8", 8_345, 0.13),
+        ("ulx3s", "str_ww_ref_model", 8_085, 0.08),
+        ("ulx3s", "lenet5_int8", 6_814, 0.12),
+        slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_961_547, 55),
+        slow("ulx3s", "mobilenet_v3_large_int8", 7_112_102, 75),
+        slow("ulx3s", "resnet18_int8", 14_549_930, 135),
+        slow("ulx3s", "yolov8n_320_int8", 7_164_717, 80),
+        slow("ecpix5", "kws_ref_model", 23_812, 0.23),
+        slow("ecpix5", "pretrainedResnet_quant", 62_920, 0.58),
+        slow("ecpix5", "vww_96_int8", 71_870, 0.75),
+        slow("ecpix5", "ad01_int8", 4_743, 0.13),
+        slow("ecpix5", "str_ww_ref_model", 7_423, 0.08),
+        slow("ecpix5", "lenet5_int8", 7_034, 0.12),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 3_062_995, 26),
+        slow("ecpix5", "mobilenet_v3_large_int8", 3_464_193, 30),
+        slow("ecpix5", "resnet18_int8", 9_081_527, 75),
+        slow("ecpix5", "yolov8n_320_int8", 5_863_456, 48),
+        slow("ecpix5", "yolov3_layer1_int8", 1_824_429, 17),
     ],
 )
-def test_warm_cycles(simulators, board, name, measured, target):
+def test_warm_cycles(simulators, board, name, measured, most_ms):
     graph = read_model(shared_model(f"{name}.tflite")).graph
     with closing(simulators(board).connect()) as device:
+        target = most_ms * 1000 * device.board.array_mhz
         assert_guarded(device, compile_graph(graph, device.board), measured, target)
 
 

@@ -12,8 +12,8 @@ from litenpu.soc.build import synthesise
 from litenpu.soc.targets import TARGETS
 
 UNSEEN = {
-    ("ulx3s-25f", 2, 8): (14, 47, 19_295),
-    ("ulx3s", 8, 16): (88, 193, 29_327),
+    ("ulx3s-25f", 2, 8): (14, 48, 20_165),
+    ("ulx3s", 8, 16): (88, 196, 35_686),
 }
 """DSPs, block RAMs and LUTs, as the last test prints them."""
 
