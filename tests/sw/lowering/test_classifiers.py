@@ -17,6 +17,7 @@ from tests.kit.compare import assert_exact
 from tests.kit.evaluator import Evaluation
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
+from tests.kit.softmaxes import each_softmax
 
 NO_UNIT = BOARDS["ulx3s-25f"]
 
@@ -63,16 +64,7 @@ def scores(g, depth):
     return x, g.rng.normal(0, spread, x.shape).clip(-limit - 1, limit).astype(g.dtype)
 
 
-@pytest.mark.parametrize(
-    ("kind", "dtype", "output"),
-    [
-        ("SOFTMAX", "int8", (1 / 256, -128, "int8")),
-        ("SOFTMAX", "int8", (1 / 65536, -32768, "int16")),
-        ("SOFTMAX", "int16", (1 / 32768, 0, "int16")),
-        ("LOG_SOFTMAX", "int8", (1 / 16, 127, "int8")),
-    ],
-    ids=str,
-)
+@each_softmax
 def test_kernels_equal_tflite_micro(firmware, kind, dtype, output):
     for seed in range(40):
         g = GraphBuilder(seed, dtype)

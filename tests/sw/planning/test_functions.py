@@ -12,6 +12,7 @@ from litenpu.formats.boards import BOARDS
 from litenpu.formats.config import Config
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
+from tests.kit.softmaxes import each_softmax
 from tests.sw.planning.races import checked_emulator
 
 LARGE, NO_UNIT = BOARDS["ulx3s"], BOARDS["ulx3s-25f"]
@@ -42,16 +43,7 @@ def scores(g, *shape):
     return x, values
 
 
-@pytest.mark.parametrize(
-    ("kind", "dtype", "output"),
-    [
-        ("SOFTMAX", "int8", (1 / 256, -128, "int8")),
-        ("SOFTMAX", "int8", (1 / 65536, -32768, "int16")),
-        ("SOFTMAX", "int16", (1 / 32768, 0, "int16")),
-        ("LOG_SOFTMAX", "int8", (1 / 16, 127, "int8")),
-    ],
-    ids=str,
-)
+@each_softmax
 @pytest.mark.parametrize(
     ("shape", "board"),
     [
