@@ -7,7 +7,7 @@ import pytest
 from litenpu.analysis.estimate import estimate
 from litenpu.client.debug import verify
 from litenpu.client.session import Session
-from litenpu.compiler.emission import layer_ends
+from litenpu.compiler.emission import plan_cycles
 from litenpu.compiler.layers import Window
 from litenpu.compiler.lowering import lower
 from litenpu.compiler.planning import make_plan
@@ -60,7 +60,7 @@ def test_a_plan_is_costed_and_printed_without_an_image():
     network = inverted_residual((41, 20, 8), 6)
     together, apart = make_plan(network, SMALL), make_plan(network, SMALL, fuse=False)
     assert (sizes(together), sizes(apart)) == ([4], [1] * 4)
-    assert layer_ends(together)[-1] < 0.6 * layer_ends(apart)[-1]
+    assert plan_cycles(together) < 0.6 * plan_cycles(apart)
     assert str(together).count("in a cascade") == 4 and "of its 41 rows" in str(together)
 
 

@@ -1,6 +1,5 @@
 """From a plan to the compiler's fourth form: programs of typed commands, and the data that they load."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -140,9 +139,7 @@ def _checked_in_one_queue(commands: list[Command], config: Config) -> list[Comma
     return [*unchecked, *again]
 
 
-def layer_ends(plan: Plan) -> list[float]:
-    """The cost of a plan. Item n is the cycles of the core until its first n layers have finished."""
-    linked, ends = Linked(plan), [0.0] * (len(plan.layers) + 1)
-    for draft, end in zip(linked.drafts, linked.ends(linked.residencies), strict=True):
-        ends[draft.layer + 1] = end
-    return list(itertools.accumulate(ends, max))
+def plan_cycles(plan: Plan) -> float:
+    """The cost of a plan: the cycles of the core until its last layer has finished."""
+    linked = Linked(plan)
+    return max(linked.ends(linked.residencies), default=0.0)

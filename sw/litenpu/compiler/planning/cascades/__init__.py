@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from litenpu.compiler.emission import layer_ends
+from litenpu.compiler.emission import plan_cycles
 from litenpu.compiler.plan import Plan, Unfit
 from litenpu.compiler.planning.cascades.search import Outline, Search
 from litenpu.formats.commands import Region
@@ -22,7 +22,7 @@ def with_cascades(alone: Plan, plan_with: Callable[[Outline], Plan]) -> Plan:
         if not outline.cascades and not alone.sizes[Region.SCRATCH]:
             break
         try:
-            best = min(alone, plan_with(outline), key=lambda plan: layer_ends(plan)[-1])
+            best = min(alone, plan_with(outline), key=plan_cycles)
             break
         except Unfit as unfit:
             if unfit.layer not in outline.cascades:
