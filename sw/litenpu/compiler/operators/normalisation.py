@@ -1,0 +1,5 @@
+"""Normalisations."""
+
+from litenpu.compiler.operators.record import Record
+
+RECORDS: dict[str, Record] = {}

@@ -1,0 +1,5 @@
+"""Products of matrices."""
+
+from litenpu.compiler.operators.record import Record
+
+RECORDS: dict[str, Record] = {}

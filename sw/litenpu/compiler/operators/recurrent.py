@@ -1,0 +1,5 @@
+"""Recurrent layers."""
+
+from litenpu.compiler.operators.record import Record
+
+RECORDS: dict[str, Record] = {}
