@@ -12,8 +12,8 @@ from litenpu.compiler.operators import form
 from litenpu.compiler.operators.arithmetic import broadcast_shape
 from litenpu.compiler.operators.form import Option, Shape
 from litenpu.compiler.operators.movement import padded_shape
-from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import PICKS, REARRANGES, of_shapes, plain
+from litenpu.compiler.operators.ranges import Array, monotonic
+from litenpu.compiler.operators.record import PICKS, REARRANGES, Record, Values, of_shapes, plain
 from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
@@ -44,6 +44,23 @@ def _nearest(operator: Operator, axis: int) -> Integers:
 def resize(operator: Operator, builder: Builder) -> None:
     source, output = builder.array(operator.input(0)), builder.array(operator.output)
     gather(builder, source, output, (1, 2), partial(_nearest, operator))
+
+
+def _bilinear_shape(operator: Operator) -> Shape:
+    both = operator.options["align_corners"] and operator.options["half_pixel_centers"]
+    expect(not both, "it has both align_corners and half_pixel_centers")
+    return _resized_shape(operator)
+
+
+def _bilinear(operator: Operator, maps: Array, _: Array) -> Any:
+    for axis in (1, 2):
+        before, after = maps.shape[axis], operator.output.shape[axis]
+        ends = 1 if operator.options["align_corners"] and after > 1 else 0
+        centre = 0.5 * operator.options["half_pixel_centers"]
+        places = ((np.arange(after) + centre) * (before - ends) / (after - ends) - centre).clip(0, before - 1)
+        low, high = (maps.take(integers(way(places)), axis) for way in (np.floor, np.ceil))
+        maps = low + (high - low) * (places % 1).astype(maps.dtype).reshape(-1, *[1] * (3 - axis))
+    return maps
 
 
 def _tiled_shape(operator: Operator) -> Shape:
@@ -100,6 +117,14 @@ RECORDS = {
         compute=lambda op, maps, _: maps[:, _nearest(op, 1)][:, :, _nearest(op, 2)],
         rules=(SHORT_AXES,),
         lower=resize,
+    ),
+    "RESIZE_BILINEAR": Record(
+        operands=(form.IMAGE, form.LIST),
+        options={"align_corners": form.FLAG, "half_pixel_centers": form.FLAG},
+        shape=_bilinear_shape,
+        compute=_bilinear,
+        values=Values.AVERAGED,
+        bound=monotonic,
     ),
     "TILE": replace(
         _REPEAT,
