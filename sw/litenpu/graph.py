@@ -14,6 +14,8 @@ from litenpu.errors import InputError
 MAX_OPERATORS = 10_000
 MAX_TENSOR_BYTES = 128 << 20
 MAX_RANK = 8
+BOOKKEEPING = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+"""What these did is in `Graph.states`. They stay, with no operands, so that operators keep their numbers."""
 _SHOWN_VALUES = 8
 
 
@@ -118,27 +120,57 @@ class Operator:
         return text if text.isprintable() else repr(text)[1:-1]
 
 
+@dataclass(frozen=True, eq=False)
+class State:
+    """What one step leaves for the next.
+
+    `before` is like an input, and holds `initial` at the first step. `after` is like an output, of the same
+    type and size, and its elements are the next step's `before`.
+    """
+
+    before: Tensor
+    after: Tensor
+    initial: NDArray[Any]
+
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> "State":
+        return State(new.get(self.before, self.before), new.get(self.after, self.after), self.initial)
+
+
 @dataclass(frozen=True)
 class Graph:
-    """Operators are in an order in which they can run."""
+    """One step of a model. Operators are in an order in which they can run."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+    states: tuple[State, ...] = ()
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """What a step is given: the inputs, then each state's `before`."""
+        return (*self.inputs, *(state.before for state in self.states))
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """What a step gives: the outputs, then each state's `after`."""
+        return (*self.outputs, *(state.after for state in self.states))
 
     def with_tensors(self, new: Mapping[Tensor, Tensor]) -> "Graph":
         inputs, outputs = (tuple(new.get(t, t) for t in ports) for ports in (self.inputs, self.outputs))
-        return Graph(inputs, outputs, tuple(operator.with_tensors(new) for operator in self.operators))
+        operators = tuple(operator.with_tensors(new) for operator in self.operators)
+        return Graph(inputs, outputs, operators, tuple(state.with_tensors(new) for state in self.states))
 
     def readers(self) -> Counter[Tensor]:
-        """How often each tensor is an operand or an output of the graph."""
+        """How often each tensor is an operand or one of the `results`."""
         operands = (tensor for operator in self.operators for tensor in operator.inputs if tensor)
-        return Counter((*operands, *self.outputs))
+        return Counter((*operands, *self.results))
 
     def __str__(self) -> str:
-        """One line for the inputs, one for each operator, and one for the outputs."""
+        """One line for the inputs, one for each operator, one for the outputs and one for each state."""
         lines = (f"{index}: {operator}" for index, operator in enumerate(self.operators))
-        return "\n".join([f"inputs: {_listed(self.inputs)}", *lines, f"outputs: {_listed(self.outputs)}"])
+        kept = (f"state: {state.after} becomes {state.before}" for state in self.states)
+        ends = f"inputs: {_listed(self.inputs)}", f"outputs: {_listed(self.outputs)}"
+        return "\n".join([ends[0], *lines, ends[1], *kept])
 
 
 def _listed(items: Iterable[object]) -> str:

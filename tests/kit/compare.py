@@ -1,4 +1,4 @@
-"""Compares what LiteNPU makes of a model with the oracle."""
+"""Compares what LiteNPU makes of a model with the oracle. Samples are consecutive steps."""
 
 import numpy as np
 
@@ -36,8 +36,9 @@ def assert_lowering_exact(model, samples=None, *, fuse=True):
     oracle = Oracle(model)
     network = lower(oracle.graph, fuse=fuse)
     results = {tensor for operator in oracle.graph.operators for tensor in operator.outputs}
+    evaluation = None
     for arrays in samples or sample_inputs(oracle.graph):
-        expected, evaluation = oracle.run(arrays), Evaluation(network, arrays)
+        expected, evaluation = oracle.run(arrays), Evaluation(network, arrays, evaluation)
         for binding in network.tensors:
             if binding.tensor in results:
                 name = binding.tensor.name

@@ -11,10 +11,16 @@ from litenpu.formats.functions import Source
 
 
 class Evaluation:
-    """One inference. Inputs and outputs are the integer tensors, also at a float edge."""
+    """One inference. Inputs and outputs are the integer tensors, also at a float edge.
 
-    def __init__(self, network, inputs):
+    `previous` is the evaluation of the step before, if there is one.
+    """
+
+    def __init__(self, network, inputs, previous=None):
         self.memory = {}
+        for state in network.states:
+            held = previous.memory[state.after] if previous else np.frombuffer(state.initial, np.uint8)
+            self._bytes(state.before)[:] = held
         for binding, array in zip(network.inputs, inputs, strict=True):
             self.value(binding)[...] = array
         for layer in network.layers:

@@ -9,19 +9,27 @@ from tests.kit.writer import schema, write_tflite
 
 
 class Oracle:
-    """Runs a model, given as the bytes of a `.tflite` or as a `Graph`."""
+    """Runs a model, given as the bytes of a `.tflite` or as a `Graph`. Runs are consecutive steps."""
 
     def __init__(self, model):
         self.data = write_tflite(model) if isinstance(model, Graph) else model
         self.graph = read_tflite(self.data)
         subgraph = schema.Model.GetRootAs(self.data).Subgraphs(0)
-        self._numbers = {
-            tensor.name: subgraph.Operators(index).Outputs(position)
-            for index, operator in enumerate(self.graph.operators)
-            for position, tensor in enumerate(operator.outputs)
-        }
+        self._numbers = {}
+        for index, operator in enumerate(self.graph.operators):
+            table = subgraph.Operators(index)
+            operands = (table.Inputs(n) for n in range(table.InputsLength()))
+            variables = [
+                number for number in operands if number >= 0 and subgraph.Tensors(number).IsVariable()
+            ]
+            numbers = [*(table.Outputs(n) for n in range(table.OutputsLength())), *variables]
+            self._numbers |= {tensor.name: n for tensor, n in zip(operator.outputs, numbers, strict=False)}
+        self.reset()
+
+    def reset(self):
+        """Start again. The interpreter's own reset would skip the initial values."""
         results = sum(tensor.nbytes for operator in self.graph.operators for tensor in operator.outputs)
-        arena = (1 << 20) + 10 * results + sum(tensor.nbytes for tensor in self.graph.inputs)
+        arena = (1 << 20) + 10 * results + sum(tensor.nbytes for tensor in self.graph.sources) * 10
         self._interpreter = runtime.Interpreter.from_bytes(
             self.data, arena_size=arena, intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors
         )

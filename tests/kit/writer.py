@@ -1,12 +1,20 @@
 """Writes a `Graph` as a `.tflite` file, with TFLite Micro's own schema classes."""
 
+from dataclasses import replace
+
 import flatbuffers
 import numpy as np
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
+from litenpu.graph import Graph, Operator, Tensor
+
 OPTION_TABLES = {
     "AVERAGE_POOL_2D": "Pool2D",
     "MAX_POOL_2D": "Pool2D",
+    "SVDF": "SVDF",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "BATCH_MATMUL": "BatchMatMul",
+    "L2_NORMALIZATION": "L2Norm",
     "CONV_2D": "Conv2D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), "Reducer"),
@@ -27,24 +35,56 @@ def tensors_of(graph):
 
 
 def write_tflite(graph):
-    """The bytes of the model file."""
-    numbers = {tensor: number for number, tensor in enumerate(tensors_of(graph))}
-    kinds = list(dict.fromkeys(operator.kind for operator in graph.operators))
+    """The bytes of the model file. A state becomes a variable operand where it can, or else a resource."""
+    graph, variables, starts = _in_place(graph)
+    graphs = [graph, Graph((), (), starts)] if starts else [graph]
+    kinds = list(dict.fromkeys(operator.kind for each in graphs for operator in each.operators))
     buffers = [schema.BufferT()]
-    subgraph = schema.SubGraphT(
-        tensors=[_tensor(tensor, buffers) for tensor in numbers],
-        inputs=[numbers[tensor] for tensor in graph.inputs],
-        outputs=[numbers[tensor] for tensor in graph.outputs],
-        operators=[_operator(operator, kinds, numbers) for operator in graph.operators],
-    )
     codes = [getattr(schema.BuiltinOperator, kind) for kind in kinds]
     model = schema.ModelT(
         version=3,
         operatorCodes=[schema.OperatorCodeT(min(code, 127), builtinCode=code) for code in codes],
-        subgraphs=[subgraph],
+        subgraphs=[_subgraph(each, kinds, buffers, variables) for each in graphs],
         buffers=buffers,
     )
     return pack(model)
+
+
+def handle(name, container=""):
+    """A VAR_HANDLE operator."""
+    options = {"container": container, "shared_name": name}
+    return Operator("VAR_HANDLE", (), (Tensor(f"{name} (handle)", (), np.dtype(object)),), options)
+
+
+def _in_place(graph):
+    """The graph as TFLite has it, its variable tensors, and the operators that run once."""
+    operators = [each for each in graph.operators if each.inputs or each.outputs or each.options]
+    variables, first, last, starts = {}, [], [], []
+    for number, state in enumerate(graph.states):
+        maker = next((each for each in operators if state.after in each.outputs), None)
+        if maker and maker.kind.endswith(("LSTM", "RNN", "SVDF")) and state.before in maker.inputs:
+            variables[state.after] = state.before
+            continue
+        named, start = handle(f"state {number}"), replace(state.before, data=state.initial)
+        first += [named, Operator("READ_VARIABLE", named.outputs, (state.before,))]
+        last.append(Operator("ASSIGN_VARIABLE", (named.output, state.after), ()))
+        starts += [named, Operator("ASSIGN_VARIABLE", (named.output, start), ())]
+    once = [Operator("CALL_ONCE", (), (), {"init_subgraph_index": 1})] if starts else []
+    operators = [
+        replace(each, outputs=tuple(t for t in each.outputs if t not in variables)) for each in operators
+    ]
+    graph = Graph(graph.inputs, graph.outputs, (*once, *first, *operators, *last))
+    return graph.with_tensors(variables), set(variables.values()), tuple(starts)
+
+
+def _subgraph(graph, kinds, buffers, variables):
+    numbers = {tensor: number for number, tensor in enumerate(tensors_of(graph))}
+    return schema.SubGraphT(
+        tensors=[_tensor(tensor, buffers, tensor in variables) for tensor in numbers],
+        inputs=[numbers[tensor] for tensor in graph.inputs],
+        outputs=[numbers[tensor] for tensor in graph.outputs],
+        operators=[_operator(operator, kinds, numbers) for operator in graph.operators],
+    )
 
 
 def pack(model):
@@ -54,9 +94,10 @@ def pack(model):
     return bytes(builder.Output())
 
 
-def _tensor(tensor, buffers):
-    table = schema.TensorT(list(tensor.shape), getattr(schema.TensorType, tensor.dtype.name.upper()))
-    table.name = tensor.name
+def _tensor(tensor, buffers, is_variable):
+    kind = "RESOURCE" if tensor.dtype == object else tensor.dtype.name.upper()
+    table = schema.TensorT(list(tensor.shape), getattr(schema.TensorType, kind))
+    table.name, table.isVariable = tensor.name, is_variable
     if tensor.data is not None:
         table.buffer = len(buffers)
         buffers.append(schema.BufferT(np.frombuffer(tensor.data.astype(tensor.dtype).tobytes(), np.uint8)))

@@ -43,6 +43,8 @@ def compile_network(
     network: Network, graph: Graph, board: Board, *, fuse: bool = True, spare_rows: int | None = None
 ) -> Compilation:
     """All that follows the lowering of `graph` to `network`."""
+    if network.states:
+        raise NotImplementedError("images hold no state")
     plan = make_plan(network, board, fuse=fuse, spare_rows=spare_rows)
     code = emit(plan)
     bindings = network.inputs, network.outputs, () if fuse else network.tensors

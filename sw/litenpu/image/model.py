@@ -5,7 +5,15 @@ from typing import cast
 
 import numpy as np
 
-from litenpu.graph import Graph, Operator, Quantisation, Tensor, check_operator_count, check_tensor_size
+from litenpu.graph import (
+    Graph,
+    Operator,
+    Quantisation,
+    State,
+    Tensor,
+    check_operator_count,
+    check_tensor_size,
+)
 from litenpu.image import schema
 
 
@@ -34,7 +42,7 @@ def load_tensor(stored: schema.Tensor) -> Tensor:
 
 def number_tensors(graph: Graph, others: Sequence[Tensor | None]) -> dict[Tensor, int]:
     used = (tensor for each in graph.operators for tensor in (*each.inputs, *each.outputs))
-    tensors = dict.fromkeys(filter(None, (*graph.inputs, *used, *graph.outputs, *others)))
+    tensors = dict.fromkeys(filter(None, (*graph.sources, *used, *graph.results, *others)))
     return {tensor: number for number, tensor in enumerate(tensors)}
 
 
@@ -54,6 +62,12 @@ def store_graph(graph: Graph, numbers: Mapping[Tensor, int]) -> schema.Model:
         operators=tuple(operators),
         inputs=tuple(numbers[tensor] for tensor in graph.inputs),
         outputs=tuple(numbers[tensor] for tensor in graph.outputs),
+        states=tuple(
+            schema.State(
+                before=numbers[each.before], after=numbers[each.after], initial=each.initial.tobytes()
+            )
+            for each in graph.states
+        ),
     )
 
 
@@ -68,7 +82,12 @@ def load_graph(stored: schema.Model, tensors: Sequence[Tensor]) -> Graph:
         operands = tuple(None if index is None else tensor_at(tensors, index) for index in each.inputs)
         return Operator(each.kind, operands, some(each.outputs), each.options, each.position)
 
-    return Graph(some(stored.inputs), some(stored.outputs), tuple(map(operator, stored.operators)))
+    def state(each: schema.State) -> State:
+        before, after = some((each.before, each.after))
+        return State(before, after, np.frombuffer(each.initial, before.dtype).reshape(before.shape))
+
+    operators, states = tuple(map(operator, stored.operators)), tuple(map(state, stored.states))
+    return Graph(some(stored.inputs), some(stored.outputs), operators, states)
 
 
 def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:

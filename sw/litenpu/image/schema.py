@@ -60,6 +60,14 @@ class Operator(Record, kw_only=True):
     position: Annotated[int, _doc("Its place in the graph as that was imported, or 0.")]
 
 
+class State(Record, kw_only=True):
+    """What one step leaves for the next."""
+
+    before: Annotated[Count, _doc("The tensor that a step is given, as an index into `tensors`.")]
+    after: Annotated[Count, _doc("The one whose elements the next step is given.")]
+    initial: Annotated[bytes, _doc("The elements at the first step, laid out as a constant's.")]
+
+
 class Model(Record, kw_only=True):
     """The integer model, from which the image can be compiled again. Its edges can be float."""
 
@@ -67,6 +75,7 @@ class Model(Record, kw_only=True):
     operators: Annotated[tuple[Operator, ...], _doc("In an order in which they can run.")]
     inputs: Annotated[tuple[Count, ...], _doc("Indices into `tensors`.")]
     outputs: Annotated[tuple[Count, ...], _doc("Likewise.")]
+    states: Annotated[tuple[State, ...], _doc("Empty if each run stands alone.")] = ()
 
 
 class Port(Record, kw_only=True):
@@ -89,7 +98,7 @@ class Host(Record, kw_only=True):
     notes: Annotated[bytes, _doc("The compiler's account of its layers: see below.")]
 
 
-RECORDS = (Host, Model, Operator, Tensor, Quantisation, Port)
+RECORDS = (Host, Model, Operator, State, Tensor, Quantisation, Port)
 
 
 def encode(value: Any) -> bytes:

@@ -2,12 +2,13 @@
 
 from litenpu.compiler.layers.function import Function, Operation
 from litenpu.compiler.layers.layer import Layer, Reduction, Scale, Window
-from litenpu.compiler.layers.network import Binding, CpuKernel, Network
+from litenpu.compiler.layers.network import Binding, Carry, CpuKernel, Network
 from litenpu.compiler.layers.views import Buffer, View, X, Y, on_axis
 
 __all__ = [
     "Binding",
     "Buffer",
+    "Carry",
     "CpuKernel",
     "Function",
     "Layer",

@@ -36,6 +36,15 @@ class Binding:
 
 
 @dataclass(frozen=True)
+class Carry:
+    """A state. What a step leaves in `after`, the next finds in `before`, and the first finds `initial`."""
+
+    before: Buffer
+    after: Buffer
+    initial: bytes
+
+
+@dataclass(frozen=True)
 class Network:
     """Layers in order. Several may write parts of one buffer. `tensors` names the intermediate results."""
 
@@ -43,6 +52,7 @@ class Network:
     outputs: tuple[Binding, ...]
     layers: tuple[Layer | CpuKernel, ...]
     tensors: tuple[Binding, ...] = ()
+    states: tuple[Carry, ...] = ()
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.layers))

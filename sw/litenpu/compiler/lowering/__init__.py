@@ -7,7 +7,7 @@ import numpy as np
 
 from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.layers import Binding, Buffer, CpuKernel, Network
+from litenpu.compiler.layers import Binding, Buffer, Carry, CpuKernel, Network
 from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
 from litenpu.compiler.lowering.fusion import fuse_layers
 from litenpu.compiler.operators import OPERATORS
@@ -50,12 +50,15 @@ def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> 
     builder, verdicts = _lower_operators(graph, config, fuse)
     refuse_first(verdicts)
 
-    inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
-    outputs = _bind_outputs(builder, {binding.buffer for binding in inputs})
-    layers = fuse_layers(builder.layers, [port.buffer for port in outputs]) if fuse else builder.layers
+    sources = [_bind(builder, tensor) for tensor in builder.graph.sources]
+    results = _bind_results(builder, {binding.buffer for binding in sources})
+    inputs, outputs = sources[: len(graph.inputs)], results[: len(graph.outputs)]
+    ends = zip(builder.graph.states, sources[len(inputs) :], results[len(outputs) :], strict=True)
+    states = tuple(Carry(old.buffer, new.buffer, state.initial.tobytes()) for state, old, new in ends)
+    layers = fuse_layers(builder.layers, [port.buffer for port in results]) if fuse else builder.layers
     computed = {layer.writes for layer in layers}
     tensors = (Binding(tensor, buffer) for tensor, buffer in builder.buffers.items() if buffer in computed)
-    return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors))
+    return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors), states)
 
 
 def needs_calibration(graph: Graph) -> bool:
@@ -77,7 +80,7 @@ def _lower_operators(graph: Graph, config: Config, fuse: bool) -> tuple[Builder,
         Verdict(index, operator.kind, operator.output.name if operator.outputs else "", "folded")
         for index, operator in enumerate(graph.operators)
     ]
-    known = set(graph.inputs)
+    known = set(builder.graph.sources)
     for operator in builder.graph.operators:
         try:
             place = _lower_operator(admit(operator, floats), builder, known)
@@ -109,6 +112,9 @@ def _check_ports(builder: Builder, floats: Rule) -> None:
     for tensor in (*builder.graph.inputs, *builder.graph.outputs):
         if builder.inner.get(tensor, tensor).dtype.kind not in "iu":
             raise InputError(f"No integer operator uses the model's tensor {tensor.name!r}, and {floats}.")
+    for state in builder.graph.states:
+        if state.before.dtype.kind not in "iu":
+            raise InputError(f"The state {state.before.name!r} is {state.before.dtype}, and {floats}.")
 
 
 def _bind(builder: Builder, tensor: Tensor) -> Binding:
@@ -116,13 +122,13 @@ def _bind(builder: Builder, tensor: Tensor) -> Binding:
     return Binding(inner, builder.buffer(inner), None if inner is tensor else tensor)
 
 
-def _bind_outputs(builder: Builder, taken: set[Buffer]) -> list[Binding]:
-    """An output that is also an input, a constant or an earlier output is copied to a place of its own."""
+def _bind_results(builder: Builder, taken: set[Buffer]) -> list[Binding]:
+    """A result that is also a source, a constant or an earlier result is copied to a place of its own."""
     outputs = []
-    for position, tensor in enumerate(builder.graph.outputs):
+    for position, tensor in enumerate(builder.graph.results):
         binding = _bind(builder, tensor)
         if binding.buffer in taken or binding.buffer.data is not None:
-            builder.name = f"output {position}"
+            builder.name = f"output {position}" if position < len(builder.graph.outputs) else "state"
             *outer, last = tensor.shape or (1,)
             shape = (*outer, last * binding.tensor.dtype.itemsize)
             place = builder.temporary(1, shape)

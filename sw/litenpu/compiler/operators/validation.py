@@ -25,14 +25,17 @@ _NUMBERS: dict[object, type] = {int: Integral, float: Real}
 def validate_graph(graph: Graph) -> None:
     """Refuse what is no single operator's fault: a limit, a damaged tensor, or one with two sources."""
     check_operator_count(len(graph.operators))
-    sources = [*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)]
+    sources = [*graph.sources, *(tensor for operator in graph.operators for tensor in operator.outputs)]
     for tensor in (*sources, *graph.readers()):
         check_tensor_size(tensor)
         if not _is_whole(tensor):
             raise InputError(f"The shape, values and scales of {tensor.name!r} disagree; convert it again.")
     computed = {tensor for tensor in sources if tensor.data is None or not tensor.size}
-    if len(computed) < len(sources) or any(t.data is None and t not in computed for t in graph.outputs):
+    if len(computed) < len(sources) or any(t.data is None and t not in computed for t in graph.results):
         raise InputError("The model is damaged, as a tensor has two sources or none; convert it again.")
+    for state in graph.states:
+        if len({(each.dtype, each.size) for each in (state.before, state.after, state.initial)}) > 1:
+            raise InputError(f"The state {state.before.name!r} changes its type or size; convert it again.")
     if not graph.inputs or not graph.outputs or min(t.size for t in (*graph.inputs, *graph.outputs)) < 1:
         raise InputError("The model's inputs or outputs are empty; convert it with a fixed input shape.")
 

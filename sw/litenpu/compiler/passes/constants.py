@@ -13,7 +13,7 @@ from litenpu.graph import Graph, Operator, Tensor, check_tensor_size
 def fold_constants(graph: Graph) -> Graph:
     """Replace the results of such operators by constants, and correct the shapes that follow from them."""
     known, kept = _propagate(graph)
-    return Graph(graph.inputs, tuple(known.get(tensor, tensor) for tensor in graph.outputs), tuple(kept))
+    return replace(replace(graph, operators=()).with_tensors(known), operators=tuple(kept))
 
 
 def settle_shapes(graph: Graph) -> Graph:

@@ -1,21 +1,32 @@
 """The passes' means to walk and rewrite a graph."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from litenpu.compiler.operators.validation import sound_record
-from litenpu.graph import Graph, Operator, Tensor
+from litenpu.graph import BOOKKEEPING, Graph, Operator, Tensor
 
 
 def prune(graph: Graph) -> Graph:
-    """Drop the operators whose results nothing needs. One with no result acts on state, and stays."""
-    needed: set[Tensor | None] = set(graph.outputs)
-    kept = []
-    for operator in reversed(graph.operators):
-        if not operator.outputs or needed.intersection(operator.outputs):
-            kept.append(operator)
-            needed.update(operator.inputs)
-    return replace(graph, operators=tuple(reversed(kept)))
+    """Drop the operators and states that no output needs, at this step or a later one.
+
+    An operator with no result stays, to be refused, unless it is only bookkeeping.
+    """
+    acting = {each for each in graph.operators if not each.outputs and each.kind not in BOOKKEEPING}
+    behind: dict[Tensor | None, list[Tensor | None]] = defaultdict(list)
+    for operator in graph.operators:
+        for tensor in operator.outputs:
+            behind[tensor] += operator.inputs
+    for state in graph.states:
+        behind[state.before].append(state.after)
+    needed = set[Tensor | None]()
+    waiting = [*graph.outputs, *(tensor for operator in acting for tensor in operator.inputs)]
+    while waiting:
+        needed.add(wanted := waiting.pop())
+        waiting += behind.pop(wanted, ())
+    operators = tuple(each for each in graph.operators if each in acting or needed.intersection(each.outputs))
+    return replace(graph, operators=operators, states=tuple(s for s in graph.states if s.before in needed))
 
 
 class Producers(dict[Tensor, Operator]):

@@ -10,9 +10,18 @@ import tflite
 from numpy.typing import NDArray
 
 from litenpu.errors import InputError
-from litenpu.graph import Graph, Operator, Quantisation, Tensor, check_operator_count, check_tensor_size
+from litenpu.graph import (
+    BOOKKEEPING,
+    Graph,
+    Operator,
+    Quantisation,
+    Tensor,
+    check_operator_count,
+    check_tensor_size,
+)
 from litenpu.importers.tflite.options import read_options
 from litenpu.importers.tflite.tables import Table, damaged, names_of, text, unknown, unpack
+from litenpu.importers.tflite.variables import Variables
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +31,6 @@ _BUILTIN_CODE = 3
 _KINDS = names_of(tflite.BuiltinOperator)
 _TYPES = names_of(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 _DETAILS = {1: "custom quantisation", 2: "blockwise quantisation", 3: "multi-axis quantisation"}
-_KEEPS_STATE = re.compile("LSTM|RNN|SVDF|CUSTOM")
 _COMPILED_FOR = {
     "CUSTOM 'ethos-u'": "by Vela for an Ethos-U",
     "CUSTOM 'edgetpu-custom-op'": "for an Edge TPU",
@@ -34,29 +42,34 @@ def read_tflite(data: bytes) -> Graph:
     """The main graph of the model in `data`."""
     if data[4:8] != b"TFL3":
         raise InputError("This is not a TFLite model; pass the .tflite file that the converter wrote.")
-    return _Reader(data).graph()
+    return _Reader(data, Variables()).graph()
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, variables: Variables, initialiser: int | None = None) -> None:
+        self.data, self.variables, self.is_main = data, variables, initialiser is None
         self.model = Table.at("Model", data, unpack("I", data, 0)[0])
-        self.subgraph = self.model.item("Subgraphs", 0)
+        self.subgraph = self.model.item("Subgraphs", initialiser or 0)
         self.tensors: dict[int, Tensor] = {}
         self.names: set[str] = set()
+        self.handles: dict[int, tuple[str, str]] = {}
 
     def graph(self) -> Graph:
-        count = self.subgraph["OperatorsLength"]
-        if count > len(self.data):
-            raise damaged()
-        check_operator_count(count)
-        kinds = [self.kind(index) for index in range(count)]
+        kinds = self.kinds()
         self.check_model(kinds)
-        return Graph(
+        step = Graph(
             tuple(map(self.input, self.subgraph.indices("Inputs"))),
             tuple(map(self.tensor, self.subgraph.indices("Outputs"))),
             tuple(self.operator(index, kind) for index, kind in enumerate(kinds)),
         )
+        return self.variables.close(step)
+
+    def kinds(self) -> list[str]:
+        count = self.subgraph["OperatorsLength"]
+        if count > len(self.data):
+            raise damaged()
+        check_operator_count(count)
+        return [self.kind(index) for index in range(count)]
 
     def check_model(self, kinds: list[str]) -> None:
         """What is said of the model as a whole, which explains more than any of its tensors."""
@@ -93,25 +106,45 @@ class _Reader:
         table, owner = self.subgraph.item("Operators", index), f"Operator {index} ({kind})"
         table.refuse_newer_fields(owner)
         inputs, outputs = table.indices("Inputs"), table.indices("Outputs")
-        operator = Operator(
-            kind,
-            tuple(None if number == -1 else self.tensor(number) for number in inputs),
-            tuple(map(self.tensor, outputs)),
-            read_options(table, kind, owner) if kind in _KINDS.values() else {},
-        )
-        # The compiler has better advice for the operators whose nature it is to keep state.
-        for number in () if _KEEPS_STATE.search(kind) else (*inputs, *outputs):
-            if number != -1 and self.subgraph.item("Tensors", number)["IsVariable"]:
-                raise InputError(
-                    f"{owner} uses the variable {self.tensor(number).name!r}, but LiteNPU keeps no state "
-                    "between inferences; make the state an input and an output of the model."
+        options = read_options(table, kind, owner) if kind in _KINDS.values() else {}
+        match kind, inputs, outputs:
+            case "CALL_ONCE", [], [] if self.is_main:
+                _Reader(self.data, self.variables, options["init_subgraph_index"]).initialise()
+            case "VAR_HANDLE", [], [handle]:
+                self.handles[handle] = options["container"] or "", options["shared_name"] or ""
+            case "READ_VARIABLE", [handle], [result] if handle in self.handles and self.is_main:
+                return self.variables.read(self.handles[handle], self.tensor(result), owner)
+            case "ASSIGN_VARIABLE", [handle, value], [] if handle in self.handles and self.is_main:
+                return self.variables.assign(self.handles[handle], self.tensor(value), owner)
+            case "ASSIGN_VARIABLE", [handle, value], [] if handle in self.handles:
+                self.variables.initialise(self.handles[handle], self.tensor(value), "CALL_ONCE")
+            case _ if kind in BOOKKEEPING:
+                raise InputError(f"{owner} is not used as converters use it; convert the model again.")
+            case _:
+                operands = tuple(None if number == -1 else self.tensor(number) for number in inputs)
+                return self.variables.follow(
+                    Operator(kind, operands, tuple(map(self.tensor, outputs)), options)
                 )
-        return operator
+        return Operator(kind, (), ())
+
+    def initialise(self) -> None:
+        """Follow the graph that runs once, before the first step."""
+        for index, kind in enumerate(self.kinds()):
+            if kind not in BOOKKEEPING:
+                raise InputError(
+                    f"The model's variables start from what {kind} computes; "
+                    "convert the model again with constant initial values."
+                )
+            self.operator(index, kind)
 
     def input(self, index: int) -> Tensor:
         """An open axis is stored as 1, which is what is wanted of the batch alone."""
-        tensor = self.tensor(index)
-        signature = self.subgraph.item("Tensors", index).indices("ShapeSignature")
+        tensor, table = self.tensor(index), self.subgraph.item("Tensors", index)
+        if table["IsVariable"]:
+            raise InputError(
+                f"Input {tensor.name!r} is also a variable; convert the model with it as either."
+            )
+        signature = table.indices("ShapeSignature")
         if (-1, 1) in zip(signature[1:], tensor.shape[1:], strict=False):
             raise InputError(
                 f"The size of input {tensor.name!r} is open; convert the model with a fixed input shape."
@@ -134,6 +167,8 @@ class _Reader:
             check_tensor_size(Tensor(name, shape, dtype))
             data = self.constant(table, shape, dtype, owner)
             self.tensors[index] = Tensor(name, shape, dtype, _quantisation(table, shape, owner), data)
+            if table["IsVariable"]:
+                self.tensors[index] = self.variables.declare(self.tensors[index])
         return self.tensors[index]
 
     def constant(
@@ -160,7 +195,7 @@ def _dtype(table: Table, owner: str) -> np.dtype[Any]:
     if is_sparse or not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+", kind):
         raise InputError(
             f"{owner} is {'sparse' if is_sparse else f'of type {kind}'}, which LiteNPU cannot hold; "
-            "convert a model without state to dense int8 weights and int8 or int16 activations."
+            "convert the model to dense int8 weights and int8 or int16 activations."
         )
     return np.dtype(kind)
 
