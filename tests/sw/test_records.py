@@ -32,32 +32,32 @@ from tests.sw.onnx.kit import Net, assert_close, assert_like_runtime, runtime
 
 @pytest.fixture
 def sine(monkeypatch):
-    """SIN, which LiteNPU does not have, by a record and the ONNX importer's line."""
+    """A sine under the name of an operator that LiteNPU lacks, by a record and the ONNX importer's line."""
     monkeypatch.setitem(
-        OPERATORS, "SIN", curve(np.sin, bound=partial(monotonic, turns=[-np.pi / 2, np.pi / 2]))
+        OPERATORS, "IMAG", curve(np.sin, bound=partial(monotonic, turns=[-np.pi / 2, np.pi / 2]))
     )
-    monkeypatch.setitem(arithmetic.FUNCTIONS, "Sin", "SIN")
+    monkeypatch.setitem(arithmetic.FUNCTIONS, "Sin", "IMAG")
     monkeypatch.setitem(node.CONVERTERS, "Sin", arithmetic.function)
 
 
 def test_a_new_operator_is_checked_compiled_and_listed(request):
     g = GraphBuilder()
     x = g.input(1, 256, scale=1 / 32, zero_point=5)
-    graph = read_tflite(write_tflite(g.graph(g.operator("SIN", (x,), g.tensor(x.shape, 1 / 100, -7)))))
+    graph = read_tflite(write_tflite(g.graph(g.operator("IMAG", (x,), g.tensor(x.shape, 1 / 100, -7)))))
     assert check(graph)[0].place is None
     request.getfixturevalue("sine")
     assert check(graph)[0].place == "core"
     values = np.arange(-128, 128).reshape(x.shape)
     expected = np.rint(np.sin((values - 5) / 32) * 100) - 7
     assert_outputs(graph, [[values.astype(np.int8)]], [[expected.astype(np.int8)]])
-    assert "| `SIN` | core | int8 |" in operators_page()
+    assert "| `IMAG` | core | int8 |" in operators_page()
 
 
 @pytest.mark.parametrize("bits", [8, 16])
 def test_a_new_operator_is_calibrated(bits, sine, tmp_path):
     net = Net((1, 3, 6, 6))
     path = net.save(net.Sin(net.Conv("x0", net.normal(4, 3, 3, 3))), tmp_path / "net.onnx")
-    assert "SIN" in str(assert_like_runtime(path, bits))
+    assert "IMAG" in str(assert_like_runtime(path, bits))
 
 
 def test_a_new_operator_is_bounded_without_samples(sine, tmp_path):

@@ -148,11 +148,11 @@ def test_check_lists_operators(cli):
 def test_unsupported_operator(cli, tmp_path):
     g = GraphBuilder()
     source = g.conv(g.input(1, 4, 4, 1), 2, kernel=1)
-    model = save_model(tmp_path / "cos.tflite", g.graph(g.operator("COS", [source], g.like(source))))
+    model = save_model(tmp_path / "imag.tflite", g.graph(g.operator("IMAG", [source], g.like(source))))
     outcome = cli("check", model)
-    assert "COS" in outcome.refusal()
-    assert re.search(r"CONV_2D +core(.|\n)*COS +cannot run", outcome.out)
-    assert "COS" in cli("run", model, save(tmp_path / "x.npy", np.zeros((4, 4), np.int8))).refusal()
+    assert "IMAG" in outcome.refusal()
+    assert re.search(r"CONV_2D +core(.|\n)*IMAG +cannot run", outcome.out)
+    assert "IMAG" in cli("run", model, save(tmp_path / "x.npy", np.zeros((4, 4), np.int8))).refusal()
 
 
 def test_lstm_is_refused_with_a_remedy(cli):

@@ -90,6 +90,8 @@ def test_prelu(slopes):
         ("TANH", np.tanh),
         ("LOGISTIC", lambda x: 1 / (1 + np.exp(-x))),
         ("NEG", np.negative),
+        ("RELU_0_TO_1", lambda x: x.clip(0, 1)),
+        ("SIGN", np.sign),
     ],
 )
 def test_output_scales_that_tflite_micro_ignores(kind, function):

@@ -1,10 +1,13 @@
 """The inputs and outputs of a model: floats, uint8, mixed widths, and ports that share their bytes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from litenpu.compiler.lowering import check
-from tests.kit.compare import assert_exact
+from litenpu.graph import Quantisation
+from tests.kit.compare import assert_exact, assert_lowering_exact
 from tests.kit.graphs import GraphBuilder
 
 
@@ -31,6 +34,18 @@ def test_between_int8_and_int16():
     g = GraphBuilder(0, "int16")
     wide = g.conv(g.quantize(g.input(1, 5, 7, 3, dtype="int8")), 4, 3)
     assert_exact(g.graph(g.quantize(wide, dtype="int8"), wide))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("gain", [0.0013, 0.4, 0.5, 0.99999, 1, 1.7, 256, 9000.3])
+def test_int32_outputs(dtype, gain):
+    values = np.arange(-32768, 32768).astype(dtype)[np.newaxis]
+    for zero_point, offset in (0, 0), (0, -123456):
+        g = GraphBuilder(0, dtype)
+        x = g.input(*values.shape, zero_point=int(zero_point))
+        scale = Quantisation((x.scale / gain,), (offset,))
+        y = g.operator("QUANTIZE", (x,), replace(g.tensor(x.shape, dtype="int32"), quantisation=scale))
+        (assert_exact if offset and gain > 1000 else assert_lowering_exact)(g.graph(y), [[values]])
 
 
 def test_outputs_that_share_their_bytes():

@@ -129,14 +129,14 @@ def test_the_largest_sums_that_pass_are_exact(features, dtype, bias):
 
 def test_check_goes_on_after_a_refusal():
     g = GraphBuilder()
-    x = g.unary("SIN", g.conv(g.input(1, 4, 4, 2), 3))
-    verdicts = check(g.graph(g.softmax(g.unary("COS", g.reshape(x, 1, 48)))))
+    x = g.unary("REAL", g.conv(g.input(1, 4, 4, 2), 3))
+    verdicts = check(g.graph(g.softmax(g.unary("IMAG", g.reshape(x, 1, 48)))))
     assert [verdict.place for verdict in verdicts] == ["core", None, "folded", None, "core"]
 
 
 def test_a_name_stays_on_one_line():
     g = GraphBuilder()
-    y = g.operator("SIN", (g.input(1, 4),), replace(g.tensor((1, 4)), name="a\n\x1b[31m"))
+    y = g.operator("REAL", (g.input(1, 4),), replace(g.tensor((1, 4)), name="a\n\x1b[31m"))
     assert check(g.graph(y))[0].message.isprintable()
 
 

@@ -60,9 +60,10 @@ class Builder:
         buffer = Buffer(f"{self.name} (constant)", values.nbytes, values.tobytes())
         return Array.dense(buffer, values.itemsize, values.shape)
 
-    def emit(self, layer: Layer | CpuKernel) -> None:
+    def emit(self, layer: Layer | CpuKernel, *, cancels: bool = False) -> None:
+        """`cancels` vouches that the sums are small, though their terms could be large."""
         FEW_LAYERS.require(len(self.layers) < MAX_LAYERS)
-        if isinstance(layer, Layer) and not layer.function:
+        if isinstance(layer, Layer) and not layer.function and not cancels:
             check_sums(layer)
         self.layers.append(layer)
 
@@ -73,15 +74,15 @@ class Builder:
         output: View | None = None,
         *,
         product: bool = False,
+        cancels: bool = False,
     ) -> View:
         """Sum views times coefficients, into `output` or else a temporary as large as the largest."""
         views = tuple(view for view, _ in terms)
         if output is None:
             like = max(views, key=lambda view: view.height * view.width)
             output = self.temporary(like.itemsize, (1, like.height, like.width, like.channels)).maps()[0]
-        self.emit(
-            Layer.elementwise(self.name, views, output, scale, tuple(factor for _, factor in terms), product)
-        )
+        factors = tuple(factor for _, factor in terms)
+        self.emit(Layer.elementwise(self.name, views, output, scale, factors, product), cancels=cancels)
         return output
 
     def apply(self, scale: Scale, source: Tensor, result: Tensor) -> None:

@@ -11,7 +11,13 @@ from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers, integers, round_away, scale_twice, split_multiplier
 from litenpu.graph import Operator, Tensor
 
-ACTIVATIONS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+ACTIVATIONS = {
+    "NONE": (-np.inf, np.inf),
+    "RELU": (0, np.inf),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
 FUSED_ACTIVATION = Rule(
     "a fused activation must be RELU, RELU6 or RELU_N1_TO_1",
     "make it an operator of its own",
@@ -41,11 +47,16 @@ def is_scale(scale: float) -> bool:
     return 2**-149 <= scale < 2**128
 
 
-def is_quantised(tensor: Tensor) -> bool:
+def has_one_scale(tensor: Tensor) -> bool:
+    """Whether it has one scale, and a zero point that its type can hold. Floats stand for int8."""
     if tensor.quantisation is None or len(tensor.quantisation.scales) != 1:
         return False
-    low, high = {"int16": (0, 0), "uint8": (0, 255)}.get(tensor.dtype.name, limits(1))
-    return is_scale(tensor.scale) and low <= tensor.zero_point <= high
+    held = np.iinfo(tensor.dtype if tensor.dtype.kind in "iu" else np.int8)
+    return is_scale(tensor.scale) and held.min <= tensor.zero_point <= held.max
+
+
+def is_quantised(tensor: Tensor) -> bool:
+    return has_one_scale(tensor) and (tensor.dtype != np.int16 or tensor.zero_point == 0)
 
 
 def saturate(values: ArrayLike, tensor: Tensor) -> Integers:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.building import scales
+from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import INT8_VALUES
-from litenpu.compiler.operators import curves
+from litenpu.compiler.operators import curves, sampling
 from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
 from litenpu.compiler.operators.record import INT8, Record, Values, plain
@@ -29,14 +29,12 @@ def curve(function: Callable[[Array], Any], **fields: Any) -> Record:
 
     def look_up(operator: Operator, builder: Builder) -> None:
         source, output = operator.input(0), operator.output
-        with np.errstate(all="ignore"):
-            reals = np.nan_to_num(function((INT8_VALUES - source.zero_point) * source.scale))
-        builder.look_up(scales.quantise(reals, output), source, output)
+        tables.look_up(builder, sampling.rounded(function, source, output), source, output)
 
     return replace(Record(compute=plain(function), elementwise=True, types=INT8, lower=look_up), **fields)
 
 
-def _saturates(before: Callable[[Operator, Range], Range]) -> Callable[[Operator, Range, Range], Range]:
+def saturates(before: Callable[[Operator, Range], Range]) -> Callable[[Operator, Range, Range], Range]:
     """A `needs`. Without a bound on the values, a flat curve would leave a range that is far too wide."""
     return lambda op, result, values: values & before(op, result) if math.isfinite(values.span) else values
 
@@ -128,7 +126,7 @@ def _sigmoid(
     return curve(
         function,
         bound=monotonic,
-        needs=_saturates(before),
+        needs=saturates(before),
         fixed={8: fixed},
         lower=lower,
         departure=departure,
@@ -155,12 +153,13 @@ RECORDS = {
         "RELU6", "TFLite Micro ignores an output scale unlike the input's; the result is LiteRT's."
     ),
     "RELU_N1_TO_1": _clamp("RELU_N1_TO_1", "TFLite Micro lacks it; the result is LiteRT's."),
+    "RELU_0_TO_1": _clamp("RELU_0_TO_1", "TFLite Micro lacks it; the result is LiteRT's."),
     "LEAKY_RELU": Record(
         options={"alpha": Option(float, 0.0)},
         compute=lambda op, x: np.where(x < 0, x * op.options["alpha"], x),
         elementwise=True,
         bound=monotonic,
-        needs=_saturates(_before_leak),
+        needs=saturates(_before_leak),
         lower=leaky_relu,
         note="int16 takes three passes.",
     ),
@@ -174,7 +173,7 @@ RECORDS = {
     "HARD_SWISH": curve(
         lambda x: x * np.clip(x + 3, 0, 6) / 6,
         bound=partial(monotonic, turns=[-1.5]),
-        needs=_saturates(lambda _, result: Range(-3, max(3, result.high))),
+        needs=saturates(lambda _, result: Range(-3, max(3, result.high))),
         finest=lambda operator, _: operator.input(0).scale / 100,
         rules=(COARSE_OUTPUT,),
         lower=hard_swish,
@@ -183,7 +182,7 @@ RECORDS = {
     "NEG": curve(
         np.negative,
         bound=monotonic,
-        needs=_saturates(lambda _, result: Range(-result.high, -result.low)),
+        needs=saturates(lambda _, result: Range(-result.high, -result.low)),
         note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.",
         departure="TFLite Micro has it in float alone; the real result is rounded.",
     ),

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.building import scales
+from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import Record
 from litenpu.compiler.rules import Rule, expect
-from litenpu.graph import Operator
+from litenpu.formats.commands import Rounding
+from litenpu.formats.fixed_point import scale_twice
+from litenpu.graph import Operator, Tensor
 
 AT_THE_EDGE = Rule(
     "a float tensor must be an input that only this operator reads, or an output that nothing reads",
@@ -20,10 +21,10 @@ AT_THE_EDGE = Rule(
 _PAIRS = {
     *(("float32", result) for result in ("int8", "uint8", "int16")),
     *((source, result) for source in ("int8", "uint8") for result in ("int8", "uint8")),
-    *(("int8", "int16"), ("int16", "int8"), ("int16", "int16")),
+    *((source, result) for source in ("int8", "int16") for result in ("int8", "int16", "int32")),
 }
 KNOWN_TYPES = Rule(
-    "it must give int8, uint8 or int16, and not go between uint8 and int16",
+    "it must give int8, uint8 or int16, or int32 from int8 or int16, and not go between uint8 and int16",
     "convert the model with int8, int16 or float inputs and outputs",
     lambda operator: (operator.input(0).dtype.name, operator.output.dtype.name) in _PAIRS,
 )
@@ -39,23 +40,42 @@ def _round(operator: Operator, values: Array) -> Any:
 
 
 def _quantised_shape(operator: Operator) -> Shape:
-    scales.QUANTISED.require(operator.output.quantisation is None or scales.is_quantised(operator.output))
+    scales.QUANTISED.require(operator.output.quantisation is None or scales.has_one_scale(operator.output))
     return operator.input(0).shape
 
 
 def quantize(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
-    scales.QUANTISED.require(scales.is_quantised(output))
+    scales.QUANTISED.require(scales.has_one_scale(output))
     gain = source.scale / output.scale
     if source.dtype == np.float32:
         AT_THE_EDGE.require(source in builder.graph.inputs and builder.readers[source] == 1)
         builder.inner[source] = output
-    elif source.dtype.itemsize == output.dtype.itemsize == 1:
-        values = INT8_VALUES % 256 if source.dtype == np.uint8 else INT8_VALUES
-        levels = scales.amplify(values - source.zero_point, gain) + output.zero_point
-        builder.look_up(scales.saturate(levels, output), source, output)
+    elif source.dtype.itemsize == 1 and output.dtype != np.int16:
+        levels = scales.amplify(tables.every_value(source) - source.zero_point, gain) + output.zero_point
+        tables.look_up(builder, scales.saturate(levels, output), source, output)
+    elif output.dtype == np.int32:
+        _to_int32(builder, source, output)
     else:
         builder.apply(scales.output_scale(output, gain, -source.zero_point), source, output)
+
+
+def _to_int32(builder: Builder, source: Tensor, output: Tensor) -> None:
+    """The lanes give 16 bits. So the gain's fraction is applied first, and then each half is worked out."""
+    multiplier, shift = map(int, scales.fixed_gain(source.scale / output.scale))
+    whole, fraction = divmod(multiplier, 1 << shift)
+    bounds, zero = scales.limits(2), source.zero_point
+    scales.MODERATE_GAIN.require(whole < 1 << 14 and abs(output.zero_point) < 1 << 30)
+    centre = int(scale_twice(bounds[0] - zero, fraction, shift)) - bounds[0]
+    values, results = tables.column(builder, source), tables.column(builder, output)
+    scale = scales.make_scale(-zero, fraction, shift, Rounding.TWICE, bounds, -centre)
+    terms = [(builder.combine([(values, 1)], scale), 1), (values, whole)]
+    bias = centre + output.zero_point - whole * zero
+    carry = builder.combine(terms, scales.make_scale(bias, 1, 16, Rounding.ONCE, bounds))
+    high = scales.make_scale(bias - (1 << 15), 1, 16, Rounding.ONCE, bounds)
+    builder.combine(terms, high, tables.digit(results, 1, 2))
+    low = scales.unit_scale(bounds, bias)
+    builder.combine([*terms, (carry, -1 << 16)], low, tables.digit(results, 0, 2), cancels=True)
 
 
 def dequantize(operator: Operator, builder: Builder) -> None:
@@ -72,6 +92,7 @@ RECORDS = {
         compute=_round,
         needs=lambda _, result, values: result,
         types=("int8", "int16", "uint8", "float32"),
+        takes=scales.has_one_scale,
         rules=(KNOWN_TYPES, AT_THE_EDGE),
         lower=quantize,
         note="From float32, it runs on the host.",
@@ -80,6 +101,7 @@ RECORDS = {
         converts=True,
         compute=lambda _, values: values,
         types=("int8", "int16", "uint8"),
+        takes=scales.has_one_scale,
         rules=(AT_THE_EDGE,),
         lower=dequantize,
         place="host",

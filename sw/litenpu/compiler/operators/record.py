@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.scales import ACTIVATIONS, activation_of
+from litenpu.compiler.building.scales import ACTIVATIONS, activation_of, is_quantised
 from litenpu.compiler.operators.form import MAP, Operand, Option, Role, Shape
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Compute, Range, Ranges, monotonic
 from litenpu.compiler.rules import Rule
@@ -78,6 +78,8 @@ class Record:
 
     # How it runs.
     types: tuple[str, ...] = ("int8", "int16")
+    takes: Callable[[Tensor], bool] = is_quantised
+    """Whether a map of 8 or 16 bits is quantised as it has to be."""
     fits_int16: Callable[[Operator], bool] = lambda _: True
     rules: tuple[Rule, ...] = ()
     lower: Callable[[Operator, Builder], None] | None = None

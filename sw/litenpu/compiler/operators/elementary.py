@@ -1,0 +1,163 @@
+"""Roots, powers, exponentials, waves and roundings: functions of one input, with TFLite's own tables."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from litenpu.compiler.building import scales, tables
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.operators import sampling
+from litenpu.compiler.operators.activations import curve, saturates
+from litenpu.compiler.operators.form import FLAG, MAP, Shape, or_stored
+from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, monotonic
+from litenpu.compiler.operators.record import Record
+from litenpu.compiler.operators.sampling import precisely
+from litenpu.compiler.rules import Rule
+from litenpu.formats.fixed_point import (
+    ONE,
+    Integers,
+    bit_length,
+    high_multiply,
+    integers,
+    rounding_shift,
+    saturating_shift,
+    scale_twice,
+    split_multiplier,
+)
+from litenpu.graph import Operator
+
+_ROOT_BITS = 20
+_LITERT = "TFLite Micro has no integer form; the result is LiteRT's."
+_ROUNDED = "TFLite has no integer form; the real result is rounded."
+_exp, _log, _tanh = precisely(np.exp), precisely(np.log), precisely(np.tanh)
+_erfc = precisely(np.vectorize(math.erfc, [float]))
+
+
+def _by_table(table: Callable[[Operator], Integers]) -> Callable[[Operator, Builder], None]:
+    return lambda op, builder: tables.look_up(builder, table(op), op.input(0), op.output)
+
+
+def _sampled(function: Callable[[Operator, Array], Any]) -> Callable[[Operator, Builder], None]:
+    return _by_table(lambda op: sampling.table(partial(function, op), op.input(0), op.output))
+
+
+def inverse_root(values: Integers) -> tuple[Integers, Integers]:
+    """TFLite's multiplier and right shift for 1 / sqrt(value), by five of Newton's steps in Q3.28."""
+    pairs = (31 - bit_length(np.maximum(values, 2))) // 2 - 1
+    half, root = rounding_shift(values << 2 * pairs >> 1, 1), np.full_like(values, 1 << 28)
+    for _ in range(5):
+        cube = saturating_shift(high_multiply(high_multiply(root, root), root), 6)
+        root = saturating_shift(high_multiply(3 << 27, root) - high_multiply(half, cube), 3)
+    multiplier = high_multiply(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
+    return np.where(values > 1, multiplier, ONE), 31 + np.maximum(11 - pairs, 0)
+
+
+def _inverse_roots(operator: Operator) -> Integers:
+    source, output = operator.input(0), operator.output
+    values = np.maximum(tables.every_value(source) - source.zero_point, 0)
+    multiplier, shift = inverse_root(values)
+    roots = scale_twice(1, multiplier, shift - _ROOT_BITS)
+    unit = float(np.sqrt(np.float32(source.scale))) * output.scale
+    scales.MODERATE_GAIN.require(2**-30 < unit < 2**100)
+    multiplier, shift = split_multiplier(1 / float(np.float32(unit)))
+    levels = scale_twice(roots, multiplier, np.minimum(shift + _ROOT_BITS, 62)) + output.zero_point
+    return scales.saturate(np.where(values, levels, ONE), output)
+
+
+def _roots(operator: Operator) -> Integers:
+    """LiteRT rounds these down."""
+    output = operator.output
+    with np.errstate(over="ignore"):
+        steps = np.sqrt(np.maximum(sampling.reals(operator.input(0)), 0)) / np.float32(output.scale)
+    return scales.saturate(integers(np.minimum(steps, 1 << 20)) + output.zero_point, output)
+
+
+def _root_bound(operator: Operator, values: Ranges, _: Compute) -> Range:
+    source = values[operator.input(0)]
+    return Range(0, math.sqrt(source.high), wide=source.wide)
+
+
+def _logarithm(operator: Operator, x: Array) -> Any:
+    return np.where(x > 0, _log(x), sampling.ends(operator.output)[0])
+
+
+def _gelu(operator: Operator, x: Array) -> Any:
+    if operator.options.get("approximate"):
+        return 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+
+
+ONE_EXPONENT = Rule(
+    "its exponent must be a single constant",
+    "write it as exp(exponent * log(x))",
+    lambda operator: operator.input(1).data is not None and operator.input(1).size == 1,
+)
+
+
+def _power_shape(operator: Operator) -> Shape:
+    return or_stored(operator, operator.input(0).shape)
+
+
+def _powers(operator: Operator) -> Integers:
+    """Quantisation leaves a whole exponent a little off, and a negative base would then have no power."""
+    given = operator.input(1)
+    exponent = (given.values.item() - given.zero_point) * given.scale
+    exponent = round(exponent) if math.isclose(exponent, round(exponent), rel_tol=1e-6) else exponent
+    return sampling.rounded(precisely(lambda x: x ** float(exponent)), operator.input(0), operator.output)
+
+
+def _rounded(function: Callable[[Array], Any], **fields: Any) -> Record:
+    return curve(function, **{"bound": monotonic, "departure": _ROUNDED, **fields})
+
+
+RECORDS = {
+    "RSQRT": curve(
+        lambda x: 1 / np.sqrt(x),
+        lower=_by_table(_inverse_roots),
+        departure="TFLite Micro stops at a negative input; it gives the highest output, as 0 does.",
+    ),
+    "SQRT": curve(
+        np.sqrt,
+        bound=_root_bound,
+        lower=_by_table(_roots),
+        departure=f"{_LITERT} That stops at a negative input, which gives 0 here.",
+    ),
+    "SQUARE": _rounded(np.square),
+    "POW": Record(
+        operands=(MAP, MAP),
+        shape=_power_shape,
+        compute=lambda _, x, exponent: precisely(np.power)(x, exponent),
+        elementwise=True,
+        types=("int8",),
+        departure=_ROUNDED,
+        rules=(ONE_EXPONENT,),
+        lower=_by_table(_powers),
+    ),
+    "EXP": curve(_exp, bound=monotonic, lower=_sampled(lambda _, x: _exp(x)), departure=_LITERT),
+    "LOG": curve(_log, lower=_sampled(_logarithm), departure=_LITERT),
+    "ELU": curve(
+        lambda x: np.where(x < 0, precisely(np.expm1)(x), x),
+        bound=monotonic,
+        needs=saturates(lambda _, result: Range(-7, result.high)),
+        lower=_sampled(lambda _, x: np.where(x < 0, _exp(x) - 1, x)),
+    ),
+    "GELU": Record(
+        options={"approximate": FLAG},
+        compute=_gelu,
+        elementwise=True,
+        bound=partial(monotonic, turns=[-0.752]),
+        needs=saturates(lambda _, result: Range(-4, max(4, result.high))),
+        types=("int8",),
+        lower=_sampled(_gelu),
+        departure=_LITERT,
+    ),
+    "SIN": _rounded(precisely(np.sin), bound=lambda *_: Range(-1, 1)),
+    "COS": _rounded(precisely(np.cos), bound=lambda *_: Range(-1, 1)),
+    "FLOOR": _rounded(np.floor),
+    "CEIL": _rounded(np.ceil),
+    "ROUND": _rounded(np.rint),
+    "SIGN": _rounded(np.sign),
+}
