@@ -105,7 +105,8 @@ def _cells(rule: Rule) -> list[str]:
 
 def operators_page() -> str:
     """The text of the page."""
-    operators = [(f"`{kind}`", record) for kind, record in sorted(OPERATORS.items()) if record.lower]
+    running = {kind: record for kind, record in OPERATORS.items() if record.lower or record.place == "host"}
+    operators = [(f"`{kind}`", record) for kind, record in sorted(running.items())]
     rules = dict.fromkeys(rule for _, record in operators for rule in record.rules)
     numbers = {rule: number for number, rule in enumerate(rules, 1)}
     return _PAGE.format(
