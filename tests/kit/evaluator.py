@@ -66,7 +66,7 @@ class Evaluation:
         return (np.max if layer.pick is Pool.MAX else np.min)(scaled(stack, layer.scale), axis=0)
 
     def _function(self, layer):
-        """Nothing may wrap here but a difference, and no key may leave the table."""
+        """No key may leave the table."""
         held = {Source.ZERO: 0, Source.TWO: 2}
         for op, held[Source.FIRST], held[Source.SECOND], source in layer.function.operations:
             held[Source.VALUE] = 0 if source is None else self._array(layer.inputs[source]).astype(np.int64)
@@ -82,7 +82,8 @@ class Evaluation:
             shift = (op.shift + held[op.shift_by]) % 128
             nudge = op.twice * (shift > 31) * np.where(product < 0, -(1 << 30), 1 << 30)
             value = ((product + nudge >> shift - 1) + 1 >> 1 << op.lift) + addend
-            assert np.all(shift > 0) and np.abs(value).max() < 1 << 33
+            assert np.all(shift > 0)
+            value = value << 30 >> 30  # It wraps to 34 bits.
             if op.reduce:
                 value = (np.sum, np.min, np.argmin)[op.reduce - 1](value, axis=-1, keepdims=True)
             value = value.clip(*((layer.scale.low, layer.scale.high) if op.narrow else (-(2**31), 2**31 - 1)))

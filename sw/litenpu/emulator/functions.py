@@ -50,15 +50,14 @@ def run(walk: Walk, sums: Integers, memories: Mapping[Target, bytearray]) -> tup
 def table_bytes(walk: Walk, memories: Mapping[Target, bytearray]) -> Integers:
     """The bytes of the table memory that a function can read, if its keys are as the compiler's are.
 
-    Those of a curve take any value, and the others are a distance below 0 that fits a byte.
+    They reach 256 words either way, but only downwards from the last word of 256.
     """
     reach = [np.zeros(0, np.int64)]
     for group in range(walk.command.groups):
         instruction, *_ = _instruction(walk, group, memories)
         if instruction.left == Source.ENTRY:
-            keys = (
-                np.arange(-TABLE_ENTRIES, TABLE_ENTRIES) if instruction.curve else -np.arange(TABLE_ENTRIES)
-            )
+            is_last = instruction.origin % TABLE_ENTRIES == TABLE_ENTRIES - 1
+            keys = -np.arange(TABLE_ENTRIES) if is_last else np.arange(-TABLE_ENTRIES, TABLE_ENTRIES)
             reach.append(
                 (walk.command.table * functions.TABLE_WORDS + instruction.origin + keys) * WORD_BYTES
             )

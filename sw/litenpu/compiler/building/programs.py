@@ -3,11 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from litenpu.compiler.layers import Function, Operation
-from litenpu.formats.fixed_point import Integers
-from litenpu.formats.functions import REGISTER_BITS, REGISTERS, SHIFT_BITS, Instruction, Source
+from litenpu.formats.commands import RESULT_BITS
+from litenpu.formats.fixed_point import Integers, integers
+from litenpu.formats.functions import FRACTION_BITS, REGISTER_BITS, REGISTERS, SHIFT_BITS, Instruction, Source
 
 LOWEST = -(1 << REGISTER_BITS - 1)
+CURVE: dict[str, Any] = {"curve": True, "origin": 1 << 15 - FRACTION_BITS, "shift": FRACTION_BITS}
+"""The fields with which an ENTRY is interpolated in a table of `curve_words`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +74,11 @@ class Program:
             first, second, *_ = *numbers, 0, 0
             operations.append(Operation(replace(result.instruction, **fields), first, second, result.source))
         return Function(tuple(operations), table)
+
+
+def curve_words(points: Integers) -> Integers:
+    """Each point, and above it the rise to the next."""
+    return integers(np.diff(points) << RESULT_BITS | points[:-1] % (1 << RESULT_BITS))
 
 
 def _source(value: Value, registers: dict[Result, Source], numbers: dict[int, Source]) -> Source:

@@ -10,8 +10,9 @@ import numpy as np
 
 from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.interpolation import interpolate
 from litenpu.compiler.building.scales import INT8_VALUES
-from litenpu.compiler.operators import curves, sampling
+from litenpu.compiler.operators import curves, sampling, sigmoids
 from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
 from litenpu.compiler.operators.record import INT8, Record, Values, plain
@@ -115,6 +116,13 @@ def _sigmoid(
 
     def lower(operator: Operator, builder: Builder) -> None:
         source, output = operator.input(0), operator.output
+        if sigmoids.has_own_scale(operator):
+            sigmoids.lower(operator, builder)
+            return
+        if source.dtype == np.int16:
+            points = scales.quantise(function(np.arange(-256, 257) * 128 * source.scale), output)
+            interpolate(builder, points, builder.view(source), builder.view(output))
+            return
         values = INT8_VALUES - source.zero_point
         if (output.scale, output.zero_point) == (fixed.scale, fixed.zero_point):
             levels = scales.saturate(exact(values, source.scale), output)
@@ -122,12 +130,14 @@ def _sigmoid(
             levels = scales.quantise(function(values * source.scale), output)
         builder.look_up(levels, source, output)
 
-    departure = "TFLite Micro heeds only the converter's output scale; others round the real result."
+    departure = "TFLite Micro heeds only the converter's output scale; others follow the real function."
     return curve(
         function,
         bound=monotonic,
         needs=saturates(before),
-        fixed={8: fixed},
+        fixed={8: fixed, 16: Quantisation((sigmoids.OUTPUT_SCALE,), (0,))},
+        types=("int8", "int16"),
+        rules=(sigmoids.FINE_INPUT,),
         lower=lower,
         departure=departure,
     )

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from litenpu.compiler.building.programs import Program, Result
+from litenpu.compiler.building.programs import CURVE, Program, Result, curve_words
 from litenpu.compiler.building.scales import limits, unit_scale
 from litenpu.compiler.layers import Function, Layer, View
-from litenpu.formats.commands import RESULT_BITS, TABLE_ENTRIES
-from litenpu.formats.fixed_point import Integers, integers, scale_twice
-from litenpu.formats.functions import FRACTION_BITS, Reduce, Source
+from litenpu.formats.commands import TABLE_ENTRIES
+from litenpu.formats.fixed_point import Integers, scale_twice
+from litenpu.formats.functions import Reduce, Source
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import LEVEL_BITS
 
 VALUE, ENTRY = Source.VALUE, Source.ENTRY
 _BOTTOM, _TOP = limits(2)
-_CURVE: dict[str, Any] = {"curve": True, "origin": 1 << 15 - FRACTION_BITS, "shift": FRACTION_BITS}
 
 
 class Curves(NamedTuple):
@@ -88,9 +87,9 @@ def softmax_int16(lines: Lines, curves: Curves) -> None:
     total = f.each(VALUE, reduce=Reduce.SUM)
     length = f.once(total, measure=True)
     position = f.once(total, factor=1 << 17, shift=0, shift_by=length, addend=-(3 << 15), narrow=True)
-    factor = f.once(ENTRY, key=position, **_CURVE)
+    factor = f.once(ENTRY, key=position, **CURVE)
     f.each(VALUE, factor=factor, shift=-1, shift_by=length, narrow=True)
-    lines.finish(f, powers, table=_points(curves.reciprocal))
+    lines.finish(f, powers, table=curve_words(curves.reciprocal))
 
 
 def log_softmax_int8(lines: Lines, powers: Integers, terms: SimpleNamespace) -> None:
@@ -127,11 +126,6 @@ def _q31(real: float) -> int:
     return round(real * (1 << 31))
 
 
-def _points(curve: Integers) -> Integers:
-    """A table's words for `curve`: each point, and above it the rise to the next."""
-    return integers(np.diff(curve) << RESULT_BITS | curve[:-1] % (1 << RESULT_BITS))
-
-
 def _falling(values: Integers) -> Integers:
     """A table's words for `_by_distance`, with zeros for the distances beyond `values`."""
     return np.pad(values, (0, TABLE_ENTRIES - len(values)))[::-1]
@@ -157,8 +151,8 @@ def _powers_int16(lines: Lines, curves: Curves) -> View:
     f, scaling = Program(), {"factor": curves.multiplier, "shift": curves.shift, "twice": True}
     f.each(VALUE, right=_top(f), **scaling, addend=_TOP, narrow=True)
     positions, f = lines.stage(f, lines.source), Program()
-    f.each(ENTRY, **_CURVE)
-    return lines.stage(f, positions, table=_points(curves.exponential))
+    f.each(ENTRY, **CURVE)
+    return lines.stage(f, positions, table=curve_words(curves.exponential))
 
 
 def _mantissa(f: Program, value: Result, length: Result) -> Result:
