@@ -34,7 +34,7 @@ STOREYS = (
     "cores emulator files graph selftest",
     "image link",
     "compiler inputs soc",
-    "quantiser",
+    "answers quantiser",
     "importers",
     "models",
     "client",

@@ -1,1 +1,1 @@
-"""Turns users' pictures, arrays, data sets and class names into what a model takes."""
+"""Turns users' pictures, recordings, arrays, data sets and class names into what a model takes."""

@@ -15,6 +15,7 @@ from litenpu.inputs.fitting import in_order, squeezed
 from litenpu.inputs.folders import scan
 from litenpu.inputs.pictures import is_picture
 from litenpu.inputs.reader import Reader, Sample
+from litenpu.inputs.sound import SOUND_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Dataset:
 def open_dataset(path: Path, reader: Reader, ignore: Collection[Path] = ()) -> Dataset:
     """The samples in a file, or in a folder and the folders below it, apart from the files in `ignore`."""
     if path.is_dir():
-        return of_files(scan(path, ignore).samples(), reader)
-    if path.suffix.lower() not in RAW_SUFFIXES and is_picture(path):
+        return of_files(scan(path, ignore, sounds=bool(reader.features)).samples(), reader)
+    if path.suffix.lower() in SOUND_SUFFIXES or (
+        path.suffix.lower() not in RAW_SUFFIXES and is_picture(path)
+    ):
         return of_files([path], reader)
     data = read_file(path, MAX_DATA_BYTES)
     with about(path):

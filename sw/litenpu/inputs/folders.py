@@ -12,6 +12,7 @@ from pathlib import Path
 from litenpu.errors import InputError
 from litenpu.inputs.arrays import RAW_SUFFIXES
 from litenpu.inputs.pictures import is_picture
+from litenpu.inputs.sound import SOUND_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +51,8 @@ def _by_number(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", composed(name)))]
 
 
-def scan(path: Path, ignore: Collection[Path] = ()) -> Folder:
-    """The tree below `path`, without the files in `ignore`.
+def scan(path: Path, ignore: Collection[Path] = (), *, sounds: bool = False) -> Folder:
+    """The tree below `path`, without the files in `ignore`. Recordings count only with `sounds`.
 
     Links are followed last and each folder is read once, so that it keeps its own name and loops end.
     """
@@ -76,16 +77,20 @@ def scan(path: Path, ignore: Collection[Path] = ()) -> Folder:
                     add = waiting.append if entry.is_symlink() else waiting.appendleft
                     add((Folder(entry, [], []), folder))
                 elif real / entry.name not in ignored:
-                    (folder.files if _is_sample(entry) else others).append(entry)
+                    (folder.files if _is_sample(entry, sounds) else others).append(entry)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename} ({error.strerror}); check the path.") from None
 
+    if not root.samples() and any(each.suffix.lower() in SOUND_SUFFIXES for each in others):
+        raise InputError(f"{path} holds recordings; pass --features to say what the model takes of them.")
     if others:
         kinds = Counter(each.suffix.lower() or "without a suffix" for each in others)
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(5))
         log.warning("Files that LiteNPU does not read are left out (%s), such as %s.", counts, others[0])
     if not root.samples():
-        raise InputError(f"{path} holds no pictures, .npy or .bin files; give a folder that does.")
+        raise InputError(
+            f"{path} holds no pictures, recordings, .npy or .bin files; give a folder that does."
+        )
     return root
 
 
@@ -98,5 +103,5 @@ def _is_visible(path: Path) -> bool:
     return not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FILES
 
 
-def _is_sample(path: Path) -> bool:
-    return path.suffix.lower() in _ARRAY_SUFFIXES or is_picture(path)
+def _is_sample(path: Path, sounds: bool) -> bool:
+    return path.suffix.lower() in _ARRAY_SUFFIXES + (SOUND_SUFFIXES if sounds else ()) or is_picture(path)

@@ -11,16 +11,19 @@ from litenpu.inputs.folders import composed
 MAX_BYTES = 16 << 20
 
 
-def read_names(path: Path, count: int) -> list[str]:
-    """One name a line for `count` classes. An empty line is a class only if the count needs it."""
+def read_names(path: Path, *counts: int) -> list[str]:
+    """One name a line, for one of these numbers of classes or else for any.
+
+    An empty line is a class only if the count needs it.
+    """
     try:
         text = read_file(path, MAX_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, one class name a line.") from None
     lines = [line.strip() for line in composed(text).rstrip().splitlines()]
-    names = lines if len(lines) == count else list(filter(None, lines))
-    if len(names) != count:
-        raise InputError(f"{path} has {len(names)} names for {count} classes; give one a line, in order.")
+    names = lines if len(lines) in counts else list(filter(None, lines))
+    if counts and len(names) not in counts:
+        raise InputError(f"{path} has {len(names)} names for {counts[0]} classes; give one a line, in order.")
     return names
 
 

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from litenpu.errors import InputError
 from litenpu.graph import Tensor
+from litenpu.inputs.placement import METHODS, Placement
 
 _FORMATS = ("PNG", "JPEG", "BMP", "DIB", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -62,8 +63,19 @@ class Pixels:
     std: tuple[float, ...] = (1.0,)
     resize: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.resize not in (None, *METHODS):
+            raise InputError(f"Pictures cannot be resized by {self.resize!r}; choose stretch, crop or pad.")
+        if not self.mean or not self.std or not np.isfinite(self.mean + self.std).all() or min(self.std) <= 0:
+            raise InputError("--std must be above 0, and --mean a number; give both for pixels in 0..1.")
+        if max(self.mean) > 1:
+            raise InputError("--mean and --std apply to pixels in 0..1, so divide both by 255.")
+
     def method(self, picture: Image.Image, frame: Frame) -> str:
         return self.resize or ("pad" if frame.pads_digit(picture.height, picture.width) else "stretch")
+
+    def place(self, picture: Image.Image, frame: Frame) -> Placement:
+        return Placement.of(picture.size, (frame.width, frame.height), self.method(picture, frame))
 
     def normalise(self, pixels: NDArray[Any], frame: Frame) -> NDArray[np.float32]:
         """The values for pixels of shape (height, width, channels), in the frame's layout."""
@@ -75,8 +87,8 @@ class Pixels:
     def convert(self, picture: Image.Image, frame: Frame) -> NDArray[np.float32]:
         """The values for a picture of 8 bits a channel, or of floats in 0..1."""
         bands, white = _bands(picture, frame.channels)
-        method = self.method(picture, frame)
-        planes = [np.asarray(_resize(band.convert("F"), frame, method)) for band in bands]
+        placement = self.place(picture, frame)
+        planes = [np.asarray(_resize(band.convert("F"), placement)) for band in bands]
         return self.normalise(np.stack(planes, axis=-1) / np.float32(white), frame)
 
     def describe(self) -> str:
@@ -123,6 +135,13 @@ def decode(data: bytes) -> Image.Image:
     return picture
 
 
+def as_rgb(picture: Image.Image) -> Image.Image:
+    """What a model sees of a picture of 8 bits a channel, or of floats in 0..1, with no metadata."""
+    bands, white = _bands(picture, 3)
+    pixels = np.stack([np.asarray(band) for band in bands], axis=-1)
+    return Image.fromarray(pixels if white == 255 else np.rint(pixels * 255).astype(np.uint8))
+
+
 def _bands(picture: Image.Image, channels: int) -> tuple[list[Image.Image], int]:
     """One band for each channel, and the value of white. What is transparent becomes black."""
     if picture.mode == "F":
@@ -134,13 +153,9 @@ def _bands(picture: Image.Image, channels: int) -> tuple[list[Image.Image], int]
     return list(picture.convert("L" if channels == 1 else "RGB").split()), 255
 
 
-def _resize(band: Image.Image, frame: Frame, method: str) -> Image.Image:
-    size, smooth = (frame.width, frame.height), Image.Resampling.BILINEAR
-    if method == "stretch":
-        return band.resize(size, smooth)
-    if method == "crop":
-        return ImageOps.fit(band, size, smooth)
-    band.thumbnail(size, smooth, reducing_gap=None)
-    padded = Image.new("F", size)
-    padded.paste(band, ((frame.width - band.width) // 2, (frame.height - band.height) // 2))
-    return padded
+def _resize(band: Image.Image, placement: Placement) -> Image.Image:
+    left, top, right, bottom = placement.target
+    part = band.resize((right - left, bottom - top), Image.Resampling.BILINEAR, placement.source)
+    framed = Image.new("F", placement.frame)
+    framed.paste(part, (left, top))
+    return framed

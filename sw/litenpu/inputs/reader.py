@@ -1,7 +1,8 @@
-"""Makes one inference's arrays from a file or from a row of a data set, and says once how it did so."""
+"""Makes a model's arrays from a file or from a row of a data set, and says once how it did so."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ from PIL import Image
 
 from litenpu.errors import InputError
 from litenpu.files import MAX_DATA_BYTES, about, read_file
-from litenpu.graph import Tensor
+from litenpu.graph import Graph, Tensor
 from litenpu.inputs.arrays import is_numpy, read_arrays, read_raw, wrong_size
 from litenpu.inputs.depth import is_deep, to_unit_range
+from litenpu.inputs.features import Features, likely_kind
 from litenpu.inputs.fitting import fit, in_order, squeezed
-from litenpu.inputs.pictures import DIGIT, Frame, Pixels, decode
+from litenpu.inputs.pictures import DIGIT, Frame, Pixels, as_rgb, decode
+from litenpu.inputs.placement import Placement
+from litenpu.inputs.sound import decode_sound, is_sound
 
 log = logging.getLogger(__name__)
 
@@ -25,27 +29,91 @@ Sample = list[NDArray[Any]]
 _RESIZED = {"stretch": "stretched to", "crop": "scaled and cropped to", "pad": "padded with black to"}
 
 
+@dataclass(frozen=True)
+class Reading:
+    """One INPUT. Only a recording for a streaming model has several steps."""
+
+    steps: Sequence[Sample]
+    is_recording: bool = False
+    seconds: Sequence[float] = ()
+    """For a streaming model, when each step's sound ends."""
+    placement: Placement | None = None
+    picture: Callable[[], Image.Image] | None = None
+    """Gives it upright and in RGB. A file is read again for that, so that many need little memory."""
+
+
 class Reader:
     """Reads samples for the model whose inputs are `tensors`."""
 
-    def __init__(self, tensors: Sequence[Tensor], pixels: Pixels) -> None:
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        pixels: Pixels,
+        features: Features | None = None,
+        *,
+        has_state: bool = False,
+    ) -> None:
         self.tensors = tensors
         self.pixels = pixels
+        self.features = features
+        self._has_state = has_state
         self._said: set[str] = set()
 
+    @classmethod
+    def of(cls, graph: Graph, pixels: Pixels, features: Features | None) -> "Reader":
+        return cls(graph.inputs, pixels, features, has_state=bool(graph.states))
+
     def read(self, path: Path) -> Sample:
-        """The sample in a picture, a `.npy`, a `.npz` or a raw file."""
+        """The sample in a file that holds one."""
+        first, *others = self.open(path).steps
+        if others:
+            raise InputError(f"{path} makes {len(others) + 1} steps of the model; give those as a .npy file.")
+        return first
+
+    def open(self, path: Path) -> Reading:
+        """A picture, a recording, a `.npy`, a `.npz` or a raw file."""
         data = read_file(path, MAX_DATA_BYTES)
         with about(path):
             if (rows := self.raw_rows(path, data)) is not None:
                 if len(rows) > 1:
                     raise wrong_size(data, self.tensors[0])
-                return self.convert([rows[0]])
+                return self.open_arrays([rows[0]])
             if is_numpy(data):
-                return self.convert(in_order(read_arrays(data), self.tensors))
-            if len(self.tensors) != 1:
-                raise InputError(f"The model has {len(self.tensors)} inputs; give a .npz with all of them.")
-            return [self._from_picture(decode(data), self.tensors[0])]
+                return self.open_arrays(in_order(read_arrays(data), self.tensors))
+            if is_sound(path, data):
+                return self._open_sound(data)
+            return self.open_picture(lambda: decode(read_file(path, MAX_DATA_BYTES)))
+
+    def open_arrays(self, arrays: Sequence[NDArray[Any]]) -> Reading:
+        if len(arrays) == 1 and _is_pixels(arrays[0], self._only_input()):
+            return self.open_picture(lambda: self._as_picture(arrays[0], self.tensors[0]))
+        return Reading([self.convert(arrays)])
+
+    def open_picture(self, load: Callable[[], Image.Image]) -> Reading:
+        def shown() -> Image.Image:
+            picture = load()
+            return as_rgb(to_unit_range(picture)[0] if is_deep(picture) else picture)
+
+        tensor, picture = self._only_input(), load()
+        placement = self.pixels.place(picture, _frame(tensor))
+        return Reading([[self._from_picture(picture, tensor)]], placement=placement, picture=shown)
+
+    def _open_sound(self, data: bytes) -> Reading:
+        tensor = self._only_input()
+        if self.features is None:
+            raise InputError(
+                "A recording needs the features that the model was trained on; pass --features "
+                f"(in Python, features=), which for this input may be {likely_kind(tensor)}."
+            )
+        steps, seconds = self.features.steps(
+            decode_sound(data, self._say), tensor, self._has_state, self._say
+        )
+        return Reading([[step] for step in steps], is_recording=True, seconds=seconds)
+
+    def _only_input(self) -> Tensor:
+        if len(self.tensors) != 1:
+            raise InputError(f"The model has {len(self.tensors)} inputs; give a .npz with all of them.")
+        return self.tensors[0]
 
     def raw_rows(self, path: Path, data: bytes) -> NDArray[Any] | None:
         """The samples in `data`, if it is a raw file."""
@@ -60,11 +128,7 @@ class Reader:
         return [self._from_array(array, tensor, pad_digits) for array, tensor in pairs]
 
     def _from_picture(self, picture: Image.Image, tensor: Tensor) -> NDArray[Any]:
-        frame = Frame.of(tensor)
-        if frame is None:
-            raise InputError(
-                f"Input {tensor.name!r} has shape {tensor.shape}, which holds no picture; give a .npy file."
-            )
+        frame = _frame(tensor)
         if is_deep(picture):
             picture, white = to_unit_range(picture)
             self._say(f"Pixels of more than 8 bits are taken to span 0..{white}.")
@@ -78,10 +142,9 @@ class Reader:
     def _from_array(self, array: NDArray[Any], tensor: Tensor, pad_digits: bool) -> NDArray[Any]:
         frame = Frame.of(tensor)
         is_digit = frame is not None and squeezed(array.shape) == DIGIT and frame.pads_digit(*DIGIT)
-        if frame is not None and array.dtype == np.uint8:
-            if tensor.dtype != np.uint8 or (is_digit and pad_digits):
-                return self._from_picture(self._as_picture(array, tensor, frame), tensor)
-        elif is_digit and pad_digits:
+        if _is_pixels(array, tensor) or (array.dtype == np.uint8 and is_digit and pad_digits):
+            return self._from_picture(self._as_picture(array, tensor), tensor)
+        if is_digit and pad_digits:
             self._say("28x28 digits are padded to 32x32.")
             black = tensor.quantisation.zero_point if tensor.quantisation and array.dtype.kind != "f" else 0
             array = np.pad(array.reshape(DIGIT), 2, constant_values=black)
@@ -89,9 +152,10 @@ class Reader:
             self._say("Arrays are used as they are: --mean, --std and --resize apply to pictures only.")
         return fit(array, tensor)
 
-    def _as_picture(self, array: NDArray[Any], tensor: Tensor, frame: Frame) -> Image.Image:
+    def _as_picture(self, array: NDArray[Any], tensor: Tensor) -> Image.Image:
         """The pixels of a uint8 array, which must have the model's size unless --resize is given."""
         self._say("uint8 arrays are taken as pixels.")
+        frame = _frame(tensor)
         if squeezed(array.shape) == squeezed(tensor.shape):
             planes = (frame.channels, frame.height, frame.width)
             array = array.reshape(planes).transpose(1, 2, 0) if frame.channels_first else array
@@ -111,3 +175,15 @@ class Reader:
         if note not in self._said:
             self._said.add(note)
             log.info("%s", note)
+
+
+def _is_pixels(array: NDArray[Any], tensor: Tensor) -> bool:
+    return array.dtype == np.uint8 and tensor.dtype != np.uint8 and Frame.of(tensor) is not None
+
+
+def _frame(tensor: Tensor) -> Frame:
+    if (frame := Frame.of(tensor)) is None:
+        raise InputError(
+            f"Input {tensor.name!r} has shape {tensor.shape}, which holds no picture; give a .npy file."
+        )
+    return frame
