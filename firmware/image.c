@@ -37,6 +37,8 @@ static bool header_fits(const struct lnpu_header *header, uint32_t bytes)
     uint32_t ports = header->input_count + header->output_count;
     return header->size >= sizeof *header && header->size <= bytes && header->size % LNPU_WORD_BYTES == 0 &&
            (header->size | header->scratch_bytes | header->input_bytes | header->output_bytes) < REGION_LIMIT &&
+           header->state_bytes <= header->scratch_bytes &&
+           lnpu_within(header->initial_state, header->state_bytes, header->size) &&
            table_fits(header, header->steps, header->step_count, sizeof(struct lnpu_step)) &&
            ports >= header->input_count && table_fits(header, header->ports, ports, sizeof(struct lnpu_port));
 }

@@ -24,8 +24,8 @@ static inline bool lnpu_runs_on_core(const struct lnpu_step *step)
     return step->kind == LNPU_STEP_SETUP || step->kind == LNPU_STEP_CORE;
 }
 
-/* After LNPU_OK, the steps, the ports, and all that they point to lie within the image or their region.
- * The image is aligned to a DMA word. */
+/* After LNPU_OK, the steps, the ports, the state and all that they point to lie within the image or their
+ * region. The image is aligned to a DMA word. */
 int lnpu_check_image(const void *image, uint32_t bytes, uint32_t fingerprint);
 
 #endif

@@ -1,6 +1,7 @@
 #include "litenpu.h"
 
 #include <stddef.h>
+#include <string.h>
 
 #include "core.h"
 #include "kernels.h"
@@ -93,7 +94,19 @@ int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes,
         status = crc_of_cpu_parts(model, &model->cpu_crc);
     if (status != LNPU_OK)
         model->image = NULL;
+    else
+        lnpu_reset(model);
     return status;
+}
+
+int lnpu_reset(struct lnpu_model *model)
+{
+    if (!model->image)
+        return LNPU_NOT_LOADED;
+    const struct lnpu_header *header = &model->header;
+    memcpy(model->work + LNPU_DRIVER_BYTES, model->image + header->initial_state, header->state_bytes);
+    model->state_lost = false;
+    return LNPU_OK;
 }
 
 int lnpu_verify(struct lnpu_model *model)
@@ -187,6 +200,8 @@ static int check_run(struct lnpu_model *model, const void *input, void *output, 
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
+    if (model->state_lost)
+        return LNPU_STATE_LOST;
     int status = core_check_buffer(input, model->header.input_bytes);
     if (status == LNPU_OK)
         status = core_check_buffer(output, model->header.output_bytes);
@@ -209,6 +224,7 @@ int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, co
     model->cycles = npu_timer_read() - start;
 
     resident = debug->last_step == LNPU_ALL_STEPS ? model : NULL;
+    model->state_lost = model->header.state_bytes && (status != LNPU_OK || !resident);
     if (status == LNPU_OK)
         return status;
     recover(model);

@@ -20,6 +20,7 @@ struct lnpu_model {
     /* What the last run gave. */
     uint32_t cycles;  /* array cycles from the call to the output standing in DRAM */
     bool warm;        /* the weights that stay on chip were there already */
+    bool state_lost;  /* it did not finish, and the model keeps state */
     uint32_t step;    /* after a failure: the step */
     uint32_t fault;   /* after LNPU_CORE_FAULT: an LNPU_FAULT_ code */
     uint32_t command; /* after LNPU_CORE_FAULT: the command's index in the step's program */
@@ -43,8 +44,12 @@ struct lnpu_debug {
 int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes, void *work,
               uint32_t work_bytes);
 
+/* Makes the next run the model's first step, as after lnpu_open. Its state lies in the work buffer. */
+int lnpu_reset(struct lnpu_model *model);
+
 /* Runs one inference. The buffers have header.input_bytes and header.output_bytes. After a failure the core
- * is reset, so that the next call can succeed. */
+ * is reset, so that the next call can succeed. A model with state gives LNPU_STATE_LOST from then on, and
+ * after a run that stopped early, until lnpu_reset. */
 int lnpu_run(struct lnpu_model *model, const void *input, void *output);
 int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug);
 

@@ -73,11 +73,17 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     struct lnpu_debug debug = {.last_step = job->index, .program_bytes = job->size};
     if (job->kind == LNPU_JOB_TRACE)
         debug.trace = slot_region(slot, LNPU_REGION_TRACE, &debug.trace_bytes);
-    uint32_t input_bytes, output_bytes, input_crc;
+    uint32_t input_bytes, output_bytes, input_crc, state_crc;
     uint8_t *input = slot_region(slot, LNPU_REGION_INPUT, &input_bytes);
     uint8_t *output = slot_region(slot, LNPU_REGION_OUTPUT, &output_bytes);
 
+    /* The job's CRC says which state the host means, so the driver need not judge it. */
+    const uint8_t *state = model->work + LNPU_DRIVER_BYTES;
+    model->state_lost = false;
+
     int status = lnpu_verify(model);
+    if (status == LNPU_OK)
+        status = lnpu_crc(model, state, model->header.state_bytes, &state_crc);
     if (status == LNPU_OK)
         status = lnpu_run_debug(model, input, output, &debug);
     reply->value = model->cycles;
@@ -86,8 +92,10 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     /* The input is checked last, which also shows that nobody wrote to it during the run. */
     if (status == LNPU_OK)
         status = lnpu_crc(model, input, input_bytes, &input_crc);
-    if (status == LNPU_OK && input_crc != job->value)
+    if (status == LNPU_OK && input_crc + state_crc != job->value)
         status = LNPU_CORRUPT_INPUT;
+    if (status == LNPU_OK)
+        status = lnpu_crc(model, state, model->header.state_bytes, &reply->step);
     return status == LNPU_OK ? lnpu_crc(model, output, output_bytes, &reply->data_crc) : status;
 }
 
@@ -111,6 +119,11 @@ static int dispatch(struct slot *slot, const struct lnpu_job *job, struct lnpu_r
 
 static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
 {
+    static uint32_t boot_mark;
+    if (!boot_mark)
+        boot_mark = job->sequence;
+    reply->step = boot_mark;
+
     struct slot *slot = slot_find(job->image);
     if (slot)
         slot->model.step = 0;

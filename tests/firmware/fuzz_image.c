@@ -27,6 +27,7 @@ static void assert_safe(const uint8_t *image, uint64_t size)
     const uint64_t limits[] = {header->size, header->scratch_bytes, header->input_bytes, header->output_bytes};
     assert(header->size <= size);
     assert(limits[1] + limits[2] + limits[3] < 1ull << 31);
+    assert(header->state_bytes <= limits[1] && (uint64_t)header->initial_state + header->state_bytes <= size);
 
     const struct lnpu_step *step = (const void *)(image + header->steps);
     for (uint64_t i = 0; i < header->step_count; i++, step++) {

@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from litenpu.compiler import compile_graph
 from litenpu.formats.c_header import c_array
 from litenpu.formats.protocol import Status
 from litenpu.soc.sim import Options, Simulator
+from tests.kit.oracle import Oracle
+from tests.kit.streams import streamer
 from tests.soc.kit import classifier, small_board, version_1_device_part
 
 EXAMPLE = Path(__file__).parents[2] / "examples/firmware/main.c"
@@ -66,3 +69,20 @@ def test_wrong_buffers_get_an_error_code(console_of):
         "input size": 7 * 7 * 3,
         "second input": 0,
     }
+
+
+def test_each_open_model_has_a_state_that_lnpu_reset_starts_again(console_of):
+    oracles = [Oracle(streamer()), Oracle(streamer())]
+    header = c_array(compile_graph(oracles[0].graph, small_board()).device, "model")
+    console, statuses = console_of(Path(__file__).with_name("steps.c"), header), []
+    for which, given, status, values in re.findall(
+        r"model (\d) (?:given (\d+) status|reset) (\d+):?(.*)", console
+    ):
+        oracle = oracles[int(which)]
+        statuses.append(int(status))
+        if not given:
+            oracle.reset()
+        elif status == "0":
+            outputs = oracle.run([np.full(oracle.graph.inputs[0].shape, int(given), np.int8)])
+            assert list(map(int, values.split())) == np.concatenate(outputs, axis=None).tolist()
+    assert statuses == [Status.OK] * 10 + [Status.STATE_LOST] + [Status.OK] * 3

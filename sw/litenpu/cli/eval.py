@@ -46,7 +46,7 @@ def command(
     board: Board,
     as_json: bool,
 ) -> None:
-    """Measure the top-1 accuracy of MODEL.
+    """Measure the top-1 accuracy of MODEL. One with state starts afresh for each sample.
 
     \b
     Examples:
@@ -64,6 +64,7 @@ def command(
         for index in progress(range(len(expected)), "Evaluating"):
             sample = dataset.sample(index)
             has_warned = has_warned or warn_of_range(dataset.name(index), sample, session.image)
+            session.reset()
             result = session.run(sample)
             correct += class_of(result, session.image) == expected[index]
             if has_one_score(source.graph) and not -0.01 <= real_values(result, session.image).item() <= 1.01:

@@ -1,4 +1,4 @@
-"""An image on a device: what the API and the commands run inferences through."""
+"""An image on a device: what the API and the commands run inferences through. Runs are consecutive steps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,6 +40,10 @@ class Session:
     def run(self, arrays: Sequence[NDArray[Any]]) -> Result:
         reply = self.device.run(self.handle, self.image.pack_inputs(arrays))
         return Result(tuple(self.image.unpack_outputs(reply.output)), reply.cycles, reply.warm)
+
+    def reset(self) -> None:
+        """Make the next run the model's first step."""
+        self.device.reset(self.handle)
 
 
 @contextmanager

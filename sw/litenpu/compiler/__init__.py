@@ -43,13 +43,11 @@ def compile_network(
     network: Network, graph: Graph, board: Board, *, fuse: bool = True, spare_rows: int | None = None
 ) -> Compilation:
     """All that follows the lowering of `graph` to `network`."""
-    if network.states:
-        raise NotImplementedError("images hold no state")
     plan = make_plan(network, board, fuse=fuse, spare_rows=spare_rows)
     code = emit(plan)
     bindings = network.inputs, network.outputs, () if fuse else network.tensors
     inputs, outputs, tensors = (tuple(describe.ports(each, plan)) for each in bindings)
-    device = assemble(plan, code, inputs, outputs)
+    device = assemble(plan, code, inputs, outputs, network.states)
     check_size(len(device) + sum(plan.sizes.values()), board)
     layers, allocations = tuple(describe.layers(plan, code)), tuple(describe.allocations(plan, code))
     order = tuple(describe.order(code))

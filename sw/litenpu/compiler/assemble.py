@@ -5,16 +5,18 @@ import zlib
 from collections.abc import Sequence
 
 from litenpu.compiler.emission import Code, Program, Store
-from litenpu.compiler.layers import CpuKernel
+from litenpu.compiler.layers import Carry, CpuKernel
 from litenpu.compiler.plan import Plan
 from litenpu.formats.commands import Load, Region
-from litenpu.formats.image import CRC_START, HEADER, MAGIC, PORT, STEP, VERSION
+from litenpu.formats.image import CRC_START, HEADER, MAGIC, PORT, STEP, VERSION, aligned
 from litenpu.formats.program import dma_spans
 from litenpu.image import Port
 
 
-def assemble(plan: Plan, code: Code, inputs: Sequence[Port], outputs: Sequence[Port]) -> bytes:
-    store = Store(code.data)
+def assemble(
+    plan: Plan, code: Code, inputs: Sequence[Port], outputs: Sequence[Port], states: Sequence[Carry]
+) -> bytes:
+    store, initial = Store(code.data), _initial_state(plan, states)
     steps = [
         _program(step, plan, store) if isinstance(step, Program) else _kernel(step, plan, store)
         for step in code.steps
@@ -31,11 +33,20 @@ def assemble(plan: Plan, code: Code, inputs: Sequence[Port], outputs: Sequence[P
         "ports": store.add(b"".join(map(_port, (*inputs, *outputs)))),
         "input_count": len(inputs),
         "output_count": len(outputs),
+        "state_bytes": len(initial),
+        "initial_state": store.add(initial) if initial else 0,
         "size": len(store.data),
     }
     body = bytes(store.data[HEADER.size :])
     crc = zlib.crc32(body, zlib.crc32(HEADER.pack(**fields)[CRC_START:]))
     return HEADER.pack(**fields, crc=crc) + body
+
+
+def _initial_state(plan: Plan, states: Sequence[Carry]) -> bytes:
+    data = b""
+    for state in states:
+        data = data.ljust(plan.locations[state.before].offset, b"\0") + state.initial
+    return data.ljust(aligned(len(data)), b"\0")
 
 
 def _program(program: Program, plan: Plan, store: Store) -> bytes:

@@ -44,6 +44,12 @@ class Location:
     """Inside a cascade the buffer never exists whole. Its rows go round a ring of this size, or its channels
     take these bytes in turn."""
     is_ring: bool = False
+    is_state: bool = False
+
+    @property
+    def is_spilled(self) -> bool:
+        """Whether it is in DRAM although nothing outside the run needs it there."""
+        return self.region is Region.SCRATCH and not self.is_state
 
     @property
     def ring(self) -> range:

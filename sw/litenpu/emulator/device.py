@@ -10,7 +10,7 @@ from litenpu.formats.boards import Board
 from litenpu.formats.commands import Region
 from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import HEADER, VERSION, StepKind
-from litenpu.formats.program import read_steps, region_sizes
+from litenpu.formats.program import initial_state, read_steps, region_sizes
 
 
 class Emulator:
@@ -31,11 +31,15 @@ class Emulator:
         self._jobs.append(_Job(image, self.board))
         return len(self._jobs) - 1
 
+    def reset(self, handle: int) -> None:
+        self._jobs[handle].state = self._jobs[handle].initial_state
+
     def run(
         self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
     ) -> Reply:
         job = self._jobs[handle]
         job.regions[Region.INPUT][: len(inputs)] = inputs
+        job.regions[Region.SCRATCH][: len(job.state)] = job.state
         warm, self._resident = self._resident == handle, None
         for index, step in enumerate(job.steps if stop is None else job.steps[: stop[0] + 1]):
             if step.kind not in (StepKind.SETUP, StepKind.CORE):
@@ -48,6 +52,8 @@ class Emulator:
                 self._core.run(job.regions, step.offset, step.size)
                 _check_crc(self._core.data_crc, step.data_crc)
         self._resident = handle
+        if stop is None:
+            job.state = bytes(job.regions[Region.SCRATCH][: len(job.state)])
         return Reply(bytes(job.regions[Region.OUTPUT]), None, warm)
 
     def read_map(self, address: int, size: int) -> bytes:
@@ -79,6 +85,7 @@ class _Job:
         if sum(sizes.values()) > board.dram_bytes:
             raise DeviceError(f"The model does not fit the DRAM of {board.name}; choose a larger board.")
         self.steps = read_steps(image)
+        self.state = self.initial_state = initial_state(image)
         self.regions = {region: bytearray(size) for region, size in sizes.items()}
         self.regions[Region.IMAGE][:] = image
 

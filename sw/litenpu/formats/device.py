@@ -50,7 +50,13 @@ class Device(Protocol):
         """The core's configuration, its clocks and its DRAM."""
 
     def load(self, image: bytes) -> int:
-        """Put the device part of an image in DRAM, beside those already there, and return its handle."""
+        """Put the device part of an image in DRAM, beside those already there, and return its handle.
+
+        If the model keeps state, each handle has its own.
+        """
+
+    def reset(self, handle: int) -> None:
+        """Make the next run the model's first step."""
 
     def run(
         self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
@@ -58,6 +64,7 @@ class Device(Protocol):
         """Run one inference on the bytes of the input region.
 
         `stop=(step, program_bytes)` ends after that step, of which a core program runs only its first bytes.
+        Such a run, like one that fails, leaves the model's state as it was.
         """
 
     def read_map(self, address: int, size: int) -> bytes:

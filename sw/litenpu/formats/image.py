@@ -27,7 +27,7 @@ class StepKind(IntEnum):
 
 HEADER = Layout(
     "header",
-    56,
+    64,
     (
         Field("magic", 32, "The bytes `LNPU`."),
         Field("version", 32, "The format version."),
@@ -42,6 +42,8 @@ HEADER = Layout(
         Field("ports", 32, "Offset of the ports: the inputs, then the outputs."),
         Field("input_count", 32, "Number of inputs."),
         Field("output_count", 32, "Number of outputs."),
+        Field("state_bytes", 32, "The scratch region starts with this much state, which a run updates."),
+        Field("initial_state", 32, "Offset of what that holds before the first run."),
     ),
 )
 

@@ -17,6 +17,11 @@ def region_sizes(header: SimpleNamespace) -> dict[Region, int]:
     }
 
 
+def initial_state(image: bytes) -> bytes:
+    header = HEADER.unpack(image)
+    return image[header.initial_state : header.initial_state + header.state_bytes]
+
+
 def read_steps(image: bytes) -> list[SimpleNamespace]:
     header = HEADER.unpack(image)
     return [STEP.unpack(image, header.steps + index * STEP.size) for index in range(header.step_count)]

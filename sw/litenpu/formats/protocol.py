@@ -68,6 +68,7 @@ class Status(IntEnum):
     CORE_FAULT = 14
     TIMEOUT = 15
     KERNEL_FAILED = 16
+    STATE_LOST = 17
 
 
 MEANINGS = {
@@ -83,11 +84,12 @@ MEANINGS = {
     Status.WRONG_VERSION: "the image has another format version",
     Status.WRONG_CONFIG: "the image was compiled for another configuration of the core",
     Status.CORRUPT_IMAGE: "the image in DRAM fails its CRC",
-    Status.CORRUPT_INPUT: "the input in DRAM fails its CRC",
+    Status.CORRUPT_INPUT: "the input in DRAM fails its CRC, or the state does",
     Status.OUT_OF_RANGE: "the step or the bytes asked for lie outside the image's own",
     Status.CORE_FAULT: "the core stopped on a fault",
     Status.TIMEOUT: "the core did not finish",
     Status.KERNEL_FAILED: "a CPU kernel refused its parameters",
+    Status.STATE_LOST: "the model's state is lost, as its last run did not finish",
 }
 
 REMEDIES = {
@@ -99,6 +101,7 @@ REMEDIES = {
     Status.OUT_OF_RANGE: "check the call",
     Status.TIMEOUT: "check the array's clock and the DRAM",
     Status.KERNEL_FAILED: "compile the model again",
+    Status.STATE_LOST: "call lnpu_reset",
 }
 
 
@@ -164,11 +167,11 @@ JOB = Layout(
         Field("image", 32, "The CRC in the image's header."),
         Field("index", 32, "LOCATE: the `Region`. RUN: the last step to run, or all ones."),
         Field("size", 32, "RESERVE: bytes of the image. LOCATE: bytes. RUN: bytes of the last program."),
-        Field("value", 32, "RESERVE: bytes of its other regions. LOCATE: offset. RUN: CRC of the input."),
+        Field("value", 32, "RESERVE: bytes of its other regions. LOCATE: offset. RUN: CRC of input + state."),
         _CRC,
     ),
 )
-"""Writing the last word hands the job over."""
+"""Writing the last word hands the job over. RUN adds the two CRCs, and that of no state is 0."""
 
 REPLY = Layout(
     "reply",
@@ -179,11 +182,12 @@ REPLY = Layout(
         Field("status", 32, "A `Status`."),
         Field("value", 32, "RESERVE, LOCATE: the address. RUN: the cycles. A fault: the command's index."),
         Field("detail", 32, "RESERVE: the image is there. RUN: it ran warm. A fault: the `Fault`."),
-        Field("step", 32, "A fault: the step."),
+        Field("step", 32, "A fault: the step. RUN: CRC of the new state. Otherwise the boot mark."),
         Field("data_crc", 32, "LOCATE: CRC of those bytes. RUN: CRC of the output region."),
         _CRC,
     ),
 )
+"""The boot mark is the `sequence` of the first job since the SoC was reset."""
 
 
 def seal(layout: Layout, **values: int) -> bytes:

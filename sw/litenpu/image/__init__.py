@@ -213,6 +213,11 @@ class Image:
             if [(own.shape, own.dtype) for own in owns] != [(t.shape, t.dtype) for t in tensors]:
                 raise ValueError("its ports are not those of its model")
         spans = [(port.region, port.offset, port.size) for port in (*self.inputs, *self.outputs)]
+        if self.version == VERSION:
+            spans += (
+                (Region.IMAGE, header.initial_state, header.state_bytes),
+                (Region.SCRATCH, 0, header.state_bytes),
+            )
         for step in read_steps(self.device) if self.version == VERSION else ():
             spans.append((Region.IMAGE, step.offset, step.size))
             if StepKind(step.kind) > StepKind.CORE:

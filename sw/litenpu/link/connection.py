@@ -33,6 +33,8 @@ class Connection:
         self.timeout = timeout
         self.epoch = 0
         """Goes up whenever the device may have changed behind this client's back."""
+        self.resets = 0
+        """How often this client has reset the SoC."""
         self._host, self._port, self._restart_server = host, port, restart_server
         self._mailbox: Mailbox | None = None
         self._next_ticket: int | None = None
@@ -134,6 +136,7 @@ class Connection:
     def _lock(self, mailbox: Mailbox, may_reset: bool) -> None:
         status = mailbox.lock()
         if self._needs_reset and may_reset and mailbox.descriptor.reset:
+            self.resets += 1
             mailbox.reset_soc()
             self._needs_reset, self._next_ticket = False, None
             status = mailbox.lock()

@@ -22,8 +22,12 @@ class Loaded:
     header: SimpleNamespace
     steps: list[SimpleNamespace]
     addresses: dict[Region, int] = field(default_factory=dict)
-    """Where its input and output lay on the device during the session's `epoch`."""
+    """Where its input, output and scratch lay on the device during the session's `epoch`."""
     epoch: int | None = None
+    boot: int = 0
+    """The device's boot mark in that epoch."""
+    state_crc: int | None = 0
+    """Of the state that lies there now, which may be another user's, or None if that is not known."""
     pace: Pace = field(default_factory=Pace)
 
     @classmethod

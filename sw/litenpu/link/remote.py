@@ -3,6 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Self, TypeVar
@@ -12,10 +13,12 @@ from litenpu.formats.commands import Fault, Region
 from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import VERSION, aligned
+from litenpu.formats.program import initial_state
 from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board, explain
 from litenpu.link.bus import LinkError
 from litenpu.link.connection import Connection
 from litenpu.link.images import Loaded
+from litenpu.link.journal import Journal
 from litenpu.link.mailbox import Mailbox
 from litenpu.link.pace import TIMEOUT_SECONDS, Pace, stretched
 from litenpu.selftest import run_selftest
@@ -95,6 +98,8 @@ class RemoteDevice:
         self._selftest = selftest
         self._connection = Connection(host, port, timeout, restart_server)
         self._images: dict[int, Loaded] = {}
+        self._journals: dict[int, Journal] = {}
+        """One for each handle of a model with state."""
         self._last_run_epoch: int | None = None
         self.board = described_board(self._connection.descriptor)
         try:
@@ -112,6 +117,7 @@ class RemoteDevice:
 
     def close(self) -> None:
         self._images.clear()
+        self._journals.clear()
         self._connection.close()
 
     def load(self, image: bytes) -> int:
@@ -122,10 +128,19 @@ class RemoteDevice:
             raise _refusal(Status.WRONG_CONFIG)
         if len(image) + loaded.other_bytes > self.board.dram_bytes:
             raise _refusal(Status.NO_ROOM)
-        self._call_tested(lambda mailbox: self._load(mailbox, loaded))
         handle: int = loaded.header.crc
+        loaded = self._images.get(handle, loaded)
+        self._call_tested(lambda mailbox: self._load(mailbox, loaded))
+        if loaded.header.state_bytes:
+            handle += len(self._journals) << 32 if handle in self._images else 0
+            self._journals[handle] = Journal.starting(initial_state(image))
         self._images[handle] = loaded
         return handle
+
+    def reset(self, handle: int) -> None:
+        loaded = self._loaded(handle)
+        if handle in self._journals:
+            self._journals[handle] = Journal.starting(initial_state(loaded.data))
 
     def run(
         self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
@@ -139,7 +154,23 @@ class RemoteDevice:
         if stop and not (0 <= stop[0] < len(loaded.steps) and stop[1] in JOB["size"].range):
             raise _refusal(Status.OUT_OF_RANGE)
         padded = inputs.ljust(aligned(expected), b"\0")
-        return self._call_tested(lambda mailbox: self._run(mailbox, loaded, padded, trace, stop))
+        journal = self._journals.get(handle)
+
+        def step(mailbox: Mailbox) -> tuple[Reply, Journal | None]:
+            self._last_run_epoch = None
+            if loaded.epoch != self._connection.epoch and not self._locate(mailbox, loaded):
+                self._load(mailbox, loaded)
+            before = journal and self._restore(mailbox, loaded, journal)
+            reply = self._run(mailbox, loaded, padded, trace, stop)
+            after = self._record(mailbox, loaded, before, padded) if before and not stop else before
+            self._last_run_epoch = self._connection.epoch
+            return reply, after
+
+        # Each attempt starts from the same journal, so only the one that succeeds is a step.
+        reply, journal = self._call_tested(step)
+        if journal:
+            self._journals[handle] = journal
+        return reply
 
     def read_map(self, address: int, size: int) -> bytes:
         if min(address, size) < 0 or address + size > self.board.config.map_bytes:
@@ -226,6 +257,7 @@ class RemoteDevice:
         if not room.detail:
             self._connection.epoch += 1  # making room may have pushed out this client's other images
             self._send(mailbox, room.value, loaded.data)
+        loaded.epoch = None  # opening resets the state
         if self._job(mailbox, loaded, JobKind.OPEN, Status.BAD_IMAGE).status == Status.BAD_IMAGE:
             if mailbox.bus.read(room.value, len(loaded.data)) != loaded.data:
                 raise LinkError(MEANINGS[Status.CORRUPT_IMAGE])
@@ -239,33 +271,70 @@ class RemoteDevice:
         mailbox.bus.write(address, image, LOAD_WINDOW)
 
     def _locate(self, mailbox: Mailbox, loaded: Loaded) -> bool:
-        """Learn where the image's input and output lie, if the device holds it."""
-        for region in Region.INPUT, Region.OUTPUT:
-            reply = self._job(mailbox, loaded, JobKind.LOCATE, Status.NOT_LOADED, index=region)
+        """Learn where the image's regions lie and which state it has, if the device holds it."""
+        sizes = {Region.INPUT: 0, Region.OUTPUT: 0}
+        if loaded.header.state_bytes:
+            sizes[Region.SCRATCH] = loaded.header.state_bytes
+        for region, size in sizes.items():
+            reply = self._job(mailbox, loaded, JobKind.LOCATE, Status.NOT_LOADED, index=region, size=size)
             if reply.status != Status.OK:
                 return False
             loaded.addresses[region] = reply.value
-        loaded.epoch = self._connection.epoch
+        loaded.epoch, loaded.boot, loaded.state_crc = self._connection.epoch, reply.step, reply.data_crc
         return True
+
+    def _restore(self, mailbox: Mailbox, loaded: Loaded, journal: Journal) -> Journal:
+        """Bring the device to the journal's state."""
+        if journal.is_void(loaded.boot, self._connection.resets):
+            raise DeviceError(
+                f"The model's state is lost, because the device at {self._connection.where} was reset: "
+                "start again from the first step (in Python, call the model's reset())."
+            )
+        if loaded.state_crc == journal.crc:
+            return journal
+        loaded.state_crc = None
+        mailbox.bus.write(loaded.addresses[Region.SCRATCH], journal.saved, LOAD_WINDOW)
+        crc = zlib.crc32(journal.saved)
+        for inputs in journal.inputs:
+            crc = self._submit_run(mailbox, loaded, inputs, crc).step
+        if crc != journal.crc:
+            raise LinkError("the same steps gave another state")
+        loaded.state_crc = crc
+        if journal.inputs:
+            journal = journal.saving(self._read_state(mailbox, loaded, crc))
+        return replace(journal, interval=1) if journal.era else journal
+
+    def _record(self, mailbox: Mailbox, loaded: Loaded, journal: Journal, inputs: bytes) -> Journal:
+        """Note the step that has just run."""
+        assert loaded.state_crc is not None
+        journal = journal.stepped(inputs, loaded.state_crc, (loaded.boot, self._connection.resets))
+        return journal.saving(self._read_state(mailbox, loaded, journal.crc)) if journal.is_due else journal
+
+    def _read_state(self, mailbox: Mailbox, loaded: Loaded, crc: int) -> bytes:
+        return _read_checked(mailbox, loaded.addresses[Region.SCRATCH], loaded.header.state_bytes, crc)
+
+    def _submit_run(
+        self,
+        mailbox: Mailbox,
+        loaded: Loaded,
+        inputs: bytes,
+        state_crc: int,
+        kind: JobKind = JobKind.RUN,
+        stop: tuple[int, int] | None = None,
+    ) -> SimpleNamespace:
+        loaded.state_crc = None
+        mailbox.bus.write(loaded.addresses[Region.INPUT], inputs)
+        last_step, program_bytes = stop or (ALL_STEPS, 0)
+        crcs, pace = (zlib.crc32(inputs) + state_crc) % 2**32, None if stop else loaded.pace
+        reply = self._job(mailbox, loaded, kind, pace=pace, index=last_step, size=program_bytes, value=crcs)
+        loaded.state_crc = reply.step
+        return reply
 
     def _run(
         self, mailbox: Mailbox, loaded: Loaded, inputs: bytes, trace: bool, stop: tuple[int, int] | None
     ) -> Reply:
-        self._last_run_epoch = None
-        if loaded.epoch != self._connection.epoch and not self._locate(mailbox, loaded):
-            self._load(mailbox, loaded)
-        mailbox.bus.write(loaded.addresses[Region.INPUT], inputs)
-
-        last_step, program_bytes = stop or (ALL_STEPS, 0)
-        reply = self._job(
-            mailbox,
-            loaded,
-            JobKind.TRACE if trace else JobKind.RUN,
-            pace=None if stop else loaded.pace,
-            index=last_step,
-            size=program_bytes,
-            value=zlib.crc32(inputs),
-        )
+        kind = JobKind.TRACE if trace else JobKind.RUN
+        reply = self._submit_run(mailbox, loaded, inputs, loaded.state_crc or 0, kind, stop)
         warm = bool(reply.detail)
         if warm and not stop:
             loaded.pace.counted = reply.value / (1e6 * self.board.array_mhz)
@@ -275,7 +344,6 @@ class RemoteDevice:
         )
         spans = loaded.trace_spans(warm, stop) if trace else ()
         counters = b"".join(self._read_region(mailbox, loaded, Region.TRACE, *span) for span in spans)
-        self._last_run_epoch = self._connection.epoch
         return Reply(output, reply.value, warm, counters)
 
     def _examine(self, mailbox: Mailbox, exam: Exam) -> Findings:

@@ -37,7 +37,10 @@ class Binding:
 
 @dataclass(frozen=True)
 class Carry:
-    """A state. What a step leaves in `after`, the next finds in `before`, and the first finds `initial`."""
+    """A state. What a step leaves in `after`, the next finds in `before`, and the first finds `initial`.
+
+    No layer reads `after`.
+    """
 
     before: Buffer
     after: Buffer

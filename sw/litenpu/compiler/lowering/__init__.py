@@ -16,7 +16,7 @@ from litenpu.compiler.passes import simplify
 from litenpu.compiler.rules import Refusal, Rule, expect
 from litenpu.errors import InputError
 from litenpu.formats.config import Config
-from litenpu.graph import Graph, Operator, Tensor
+from litenpu.graph import Graph, Operator, State, Tensor
 
 __all__ = ["Verdict", "check", "lower", "needs_calibration", "refuse_first"]
 
@@ -50,12 +50,11 @@ def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> 
     builder, verdicts = _lower_operators(graph, config, fuse)
     refuse_first(verdicts)
 
-    sources = [_bind(builder, tensor) for tensor in builder.graph.sources]
-    results = _bind_results(builder, {binding.buffer for binding in sources})
-    inputs, outputs = sources[: len(graph.inputs)], results[: len(graph.outputs)]
-    ends = zip(builder.graph.states, sources[len(inputs) :], results[len(outputs) :], strict=True)
-    states = tuple(Carry(old.buffer, new.buffer, state.initial.tobytes()) for state, old, new in ends)
-    layers = fuse_layers(builder.layers, [port.buffer for port in results]) if fuse else builder.layers
+    inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
+    states = tuple(_carry(builder, state) for state in builder.graph.states)
+    outputs = _bind_outputs(builder, {*(port.buffer for port in inputs), *(state.before for state in states)})
+    results = [*(port.buffer for port in outputs), *(state.after for state in states)]
+    layers = fuse_layers(builder.layers, results) if fuse else builder.layers
     computed = {layer.writes for layer in layers}
     tensors = (Binding(tensor, buffer) for tensor, buffer in builder.buffers.items() if buffer in computed)
     return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors), states)
@@ -122,18 +121,29 @@ def _bind(builder: Builder, tensor: Tensor) -> Binding:
     return Binding(inner, builder.buffer(inner), None if inner is tensor else tensor)
 
 
-def _bind_results(builder: Builder, taken: set[Buffer]) -> list[Binding]:
-    """A result that is also a source, a constant or an earlier result is copied to a place of its own."""
+def _bind_outputs(builder: Builder, taken: set[Buffer]) -> list[Binding]:
+    """An output that is also an input, a state, a constant or an earlier output gets a place of its own."""
     outputs = []
-    for position, tensor in enumerate(builder.graph.results):
+    for position, tensor in enumerate(builder.graph.outputs):
         binding = _bind(builder, tensor)
         if binding.buffer in taken or binding.buffer.data is not None:
-            builder.name = f"output {position}" if position < len(builder.graph.outputs) else "state"
-            *outer, last = tensor.shape or (1,)
-            shape = (*outer, last * binding.tensor.dtype.itemsize)
-            place = builder.temporary(1, shape)
-            builder.copy(Array.dense(binding.buffer, 1, shape), place)
-            binding = replace(binding, buffer=place.buffer)
+            binding = replace(binding, buffer=_copied(builder, binding.tensor, f"output {position}"))
         taken.add(binding.buffer)
         outputs.append(binding)
     return outputs
+
+
+def _carry(builder: Builder, state: State) -> Carry:
+    """The new value is copied out, so that its readers find it on chip. If it has none, the copy goes."""
+    return Carry(
+        builder.buffer(state.before), _copied(builder, state.after, "state"), state.initial.tobytes()
+    )
+
+
+def _copied(builder: Builder, tensor: Tensor, name: str) -> Buffer:
+    builder.name = name
+    *outer, last = tensor.shape or (1,)
+    shape = (*outer, last * tensor.dtype.itemsize)
+    place = builder.temporary(1, shape)
+    builder.copy(Array.dense(builder.buffer(tensor), 1, shape), place)
+    return place.buffer

@@ -11,6 +11,7 @@ from litenpu.compiler.planning.placement import Placement
 from litenpu.compiler.planning.pricing import check_count, computes
 from litenpu.compiler.planning.reorder import reorder
 from litenpu.compiler.planning.sizing import Site
+from litenpu.compiler.planning.states import overtaken, updated_late
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import ADDRESS_BITS
@@ -22,9 +23,10 @@ CROWDED_SHARE = 0.6
 def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Plan:
     layers = fit_layers(network, board.config, fuse)
     if fuse:
-        outputs = {binding.buffer for binding in network.outputs}
+        outputs = {binding.buffer for binding in network.outputs} | {state.after for state in network.states}
         reorder(layers, outputs, board.config.cols)
         layers = divided(layers, outputs, board.config)
+    layers = updated_late(layers, network.states)
     weights = sum(
         each.weights.size for each in layers if isinstance(each, Layer) and each.weights is not None
     )
@@ -47,6 +49,8 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
             places = (locations.get(b) for layer in grouping.layers for b in (*layer.reads, layer.writes))
             key = grouping, site.workspace, *(place and place.region for place in places)
             try:
+                if overtaken(grouping.layers, network.states, in_order=False):
+                    raise Unfit("it would write a state that it still reads")
                 check_room(grouping, site.in_dram, len(site.workspace), board.config)
                 group = known[key] = known.get(key) or grouping.plan(site)
                 commands += computes(cut for choice in group.choices for cut in choice.cuts)

@@ -1,6 +1,7 @@
 """Where each buffer lies: in the map memory while it fits, or else in DRAM."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Network
 from litenpu.compiler.plan import Location
@@ -50,6 +51,11 @@ class Placement:
         self._append(
             Region.IMAGE, (buffer for buffer in lifetimes if buffer.data is not None), "it is constant"
         )
+        self._append(Region.SCRATCH, (state.before for state in network.states), "it is a state")
+        for state in network.states:
+            home = replace(self.locations[state.before], is_state=True)
+            self.locations[state.before] = self.locations[state.after] = home
+        kept = range(aligned(self.sizes[Region.SCRATCH], ALIGNMENT))
         if keep_all:
             self._append(Region.SCRATCH, lifetimes, "every result is kept")
 
@@ -62,7 +68,8 @@ class Placement:
             if why := "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer):
                 in_scratch = {b: span for b, span in in_scratch.items() if lifetimes[b].stop > lifetime.start}
                 size = footprint(buffer)
-                start = next(gap for gap in _gaps(in_scratch.values(), 1 << 62) if len(gap) >= size).start
+                gaps = _gaps([kept, *in_scratch.values()], 1 << 62)
+                start = next(gap for gap in gaps if len(gap) >= size).start
                 in_scratch[buffer] = range(start, start + size)
                 self.locations[buffer] = Location(Region.SCRATCH, start, why)
                 self.sizes[Region.SCRATCH] = max(self.sizes[Region.SCRATCH], start + size)

@@ -19,6 +19,7 @@ from litenpu.graph import (
     check_operator_count,
     check_tensor_size,
 )
+from litenpu.importers.tflite.custom import read_custom_options, with_detection_shapes
 from litenpu.importers.tflite.options import read_options
 from litenpu.importers.tflite.tables import Table, damaged, names_of, text, unknown, unpack
 from litenpu.importers.tflite.variables import Variables
@@ -42,7 +43,7 @@ def read_tflite(data: bytes) -> Graph:
     """The main graph of the model in `data`."""
     if data[4:8] != b"TFL3":
         raise InputError("This is not a TFLite model; pass the .tflite file that the converter wrote.")
-    return _Reader(data, Variables()).graph()
+    return with_detection_shapes(_Reader(data, Variables()).graph())
 
 
 class _Reader:
@@ -106,7 +107,9 @@ class _Reader:
         table, owner = self.subgraph.item("Operators", index), f"Operator {index} ({kind})"
         table.refuse_newer_fields(owner)
         inputs, outputs = table.indices("Inputs"), table.indices("Outputs")
-        options = read_options(table, kind, owner) if kind in _KINDS.values() else {}
+        options = (
+            read_options(table, kind, owner) if kind in _KINDS.values() else read_custom_options(table, kind)
+        )
         match kind, inputs, outputs:
             case "CALL_ONCE", [], [] if self.is_main:
                 _Reader(self.data, self.variables, options["init_subgraph_index"]).initialise()
