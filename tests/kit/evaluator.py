@@ -48,6 +48,13 @@ class Evaluation:
     def _compute(self, layer):
         if layer.function:
             return self._function(layer)
+        if layer.kind == "resize":
+            total, bits = self._array(layer.inputs[0]).astype(np.int64), 0
+            for axis, taps in enumerate(layer.axes):
+                low, high = total.take(taps.first, axis), total.take(taps.last, axis)
+                total = (low << taps.bits) + (high - low) * taps.share.reshape(-1, *[1] * (2 - axis))
+                bits += taps.bits
+            return scaled(np.sign(total) * ((2 * np.abs(total) >> bits) + 1 >> 1), layer.scale)
         if layer.kind == "elementwise":
             values = [self._array(view).astype(np.int64) for view in layer.inputs]
             total = sum(value * factor for value, factor in zip(values, layer.coefficients, strict=True))
