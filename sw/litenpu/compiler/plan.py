@@ -92,7 +92,10 @@ class Steps:
     runs: tuple[tuple[Run, ...], ...]
     """One list for each group, all equally long, or a single list that they share."""
     picks: Sequence[NDArray[np.int64]] = ()
-    """For each group, which of a channel's weights meets each (weight word, row of the array), or -1."""
+    """For each group, which of a channel's weights meets each (weight word, row of the array), or -1.
+
+    The count runs on from one plane of bytes to the next.
+    """
     step: int = 0
     group_step: int = 0
     delay: int = 0

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from litenpu.compiler.emission.functions import pack_program
 from litenpu.compiler.layers import Function, Layer
+from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.plan import Cut, Run, Steps, Unfit
 from litenpu.formats.commands import CONSTANT, Segment, Target, pack_constant
 from litenpu.formats.config import WORD_BYTES, Config
@@ -34,6 +35,21 @@ class Packed(NamedTuple):
 
     terms: list[dict[Target, Blob]]
     finish: dict[Target, Blob]
+
+
+def planes_of(weights: Weights) -> list[NDArray[np.int8]]:
+    """Signed bytes that add up to `weights`, if all but the first count 256 times. Few need a third."""
+    planes = [weights.astype(np.int8, copy=False)]
+    if weights.dtype != np.int8:
+        rest = weights.astype(np.int32) - planes[0] >> 8
+        while rest.any():
+            planes.append(rest.clip(max=127).astype(np.int8))
+            rest -= planes[-1]
+    return planes
+
+
+def plane_count(layer: Layer) -> int:
+    return 1 if layer.weights is None else len(planes_of(layer.weights))
 
 
 def runs_of(steps: Steps, groups: range) -> tuple[tuple[Run, ...], ...]:
@@ -108,17 +124,20 @@ def _pack_weights(
     for term in (term for term in terms if term.part.weights is not None):
         layer, steps, width = term.part, term.steps, term.steps.width
         words = np.zeros((len(groups), weight_words(steps, groups), config.cols, config.rows), np.int8)
-        for word, group in zip(words, groups, strict=True):
+        gains = np.ones((*words.shape[:2], 1), np.int64)
+        for word, gain, group in zip(words, gains, groups, strict=True):
             first, picks = group * width, steps.picks[group]
             assert layer.weights is not None
             own = (
                 layer.weights[first:][:width] if steps.depthwise else layer.full_weights(first, first + width)
             )
-            picked = own.reshape(len(own), -1)[:, picks] * (picks >= 0)
+            flat = np.stack(planes_of(own), axis=1).reshape(len(own), -1)
+            picked = flat.take(picks, axis=1, mode="clip") * ((picks >= 0) & (picks < flat.shape[1]))
+            gain[: len(picks)][picks.max(axis=1) >= own[0].size] = 256
             word[: len(picks), : len(own), : picks.shape[1]] = picked.transpose(1, 0, 2)
         pairs = words[:, :, :width, 0:-1:2].astype(np.int16) * words[:, :, :width, 1::2]
         uses = sum(256**byte for byte in range(layer.itemsize))  # Each byte of an element takes the word.
-        bias = bias - uses * pairs.sum(axis=(1, 3), dtype=np.int64).ravel()[: len(bias)]
+        bias = bias - uses * (gains * pairs.sum(axis=3, dtype=np.int64)).sum(axis=1).ravel()[: len(bias)]
         packed.append(words.tobytes())
     return packed, bias
 

@@ -1,6 +1,7 @@
 """The one kind of work that the core does. Any part of a layer is a layer too."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from litenpu.compiler.layers.function import Function
 from litenpu.compiler.layers.views import Buffer, View, X, Y, on_axis
 from litenpu.formats.commands import Pool, Rounding
 
-Weights = NDArray[np.int8]
+Weights = NDArray[np.signedinteger[Any]]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ class Layer:
     scale: Scale
     window: Window = Window()
     weights: Weights | None = None
-    """(output channel, y, x, input channel). Channel c reads the input channels from `origins[c]` on."""
+    """(output channel, y, x, input channel). Channel c reads the input channels from `origins[c]` on.
+
+    They are int8, or else int16, which takes further steps.
+    """
     origins: NDArray[np.int64] | None = None
     coefficients: tuple[int, ...] = (1,)
     """Without weights, a channel reads its own channel of each input, times that input's coefficient."""
@@ -114,12 +118,14 @@ class Layer:
         weights: Weights,
         groups: int = 1,
     ) -> "Layer":
-        """`weights` is (outputs, y, x, input channels / groups)."""
+        """`weights` is (outputs, y, x, input channels / groups), with values of up to 16 bits."""
         outputs, depth, pixels = len(weights), weights.shape[3], output.height * output.width
         origins = np.arange(outputs) // (outputs // groups) * depth
         kind = "depthwise" if groups > 1 and depth == 1 else "convolution" if pixels > 1 else "dense"
         macs = pixels * int(np.count_nonzero(weights))
-        return cls(name, kind, (source,), output, scale, window, weights, origins, macs=macs)
+        is_narrow = weights.min() >= -128 and weights.max() < 128
+        stored = weights.astype(np.int8, copy=False) if is_narrow else weights.astype(np.int16)
+        return cls(name, kind, (source,), output, scale, window, stored, origins, macs=macs)
 
     @classmethod
     def pooling(
@@ -228,7 +234,7 @@ class Layer:
         depth, shifts = weights.shape[3], origins - origins.min()
         if not shifts.any():
             return weights
-        full = np.zeros((*weights.shape[:3], int(shifts.max()) + depth), np.int8)
+        full = np.zeros((*weights.shape[:3], int(shifts.max()) + depth), weights.dtype)
         for output, shift in enumerate(shifts):
             full[output, :, :, shift : shift + depth] = weights[output]
         return full

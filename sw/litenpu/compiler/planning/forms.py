@@ -184,7 +184,7 @@ def _merged(layer: Layer, count: int) -> list[Layer]:
     window, output, weights = layer.window, layer.output, layer.full_weights()
     channels, stride = output.channels, window.stride[X]
     kernel = (window.kernel[Y], window.kernel[X] + (count - 1) * stride)
-    wide = np.zeros((count * channels, *kernel, weights.shape[3]), np.int8)
+    wide = np.zeros((count * channels, *kernel, weights.shape[3]), weights.dtype)
     for pixel in range(count):
         wide[pixel * channels :][:channels, :, pixel * stride :][:, :, : window.kernel[X]] = weights
     width, rest = divmod(output.width, count)

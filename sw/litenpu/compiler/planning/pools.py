@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from litenpu.compiler.emission.packing import plane_count
 from litenpu.compiler.layers import Layer, Reduction, Scale, View, Window, X, Y, on_axis
 from litenpu.compiler.planning.steps import step_elements
 from litenpu.formats.commands import (
@@ -125,11 +126,12 @@ def _can_stay_whole(layer: Layer, config: Config) -> bool:
     taps = layer.window.kernel[Y] * layer.window.kernel[X]
     depth = min(layer.output.channels, config.cols) if layer.depthwise else layer.inputs[0].channels
     steps = taps * (1 if layer.depthwise else -(-depth // step_elements(config, layer.itemsize)))
+    further = steps * (plane_count(layer) - 1)
     window_bytes = layer.reach(Y, 1) * layer.reach(X, 1) * depth * layer.itemsize
     return (
         window_bytes * len(layer.inputs) <= config.map_bytes // 2
-        and steps <= config.weight_words
-        and (taps + steps // LONGEST_SEGMENT) * layer.itemsize <= config.segment_entries
+        and steps + further <= config.weight_words
+        and (taps + further + steps // LONGEST_SEGMENT) * layer.itemsize <= config.segment_entries
         and not layer.span(Y) >> WINDOW_ROW_BITS
         and layer.window.stride[Y] in Compute.layout(config)["row_stride"].range
     )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litenpu.compiler import timing
+from litenpu.compiler.emission.packing import plane_count
 from litenpu.compiler.layers import Layer, X, Y
 from litenpu.compiler.plan import Cut, Feed, Unfit
 from litenpu.compiler.planning.sizing import Site
@@ -80,6 +81,7 @@ class _Splitter:
         self.groups = _parts(layer.output.channels, self.width)
         self.drain = _parts(self.width, self.config.lanes)
         self.elements = step_elements(self.config, layer.itemsize)
+        self.planes = plane_count(layer)
         self.depths: dict[int, int] = {}
 
     def least_cycles(self) -> float:
@@ -206,7 +208,7 @@ class _Splitter:
 
     def _words(self, shape: _Shape) -> int:
         """The most steps that a term takes for each byte of its elements."""
-        rows, columns = shape.taps
+        rows, columns = shape.taps[Y] * self.planes, shape.taps[X]
         if self.depthwise:
             return rows * columns
         touching = self.layer.window.dilation[X] == 1 and (self.remote or shape.depth == self.source.channels)
@@ -232,7 +234,8 @@ class _Splitter:
             )
         words = max(1, self._term_words(shape) // shape.groups)
         if layer.weights is not None and self._words(replace(shape, depth=depth)) > words:
-            depth = min(depth, words // math.prod(shape.taps) * self.elements) * (not self.depthwise)
+            depth = min(depth, words // math.prod(shape.taps) // self.planes * self.elements)
+            depth *= not self.depthwise
         if depth < shape.depth:
             if self.depthwise or not depth:
                 return 0
@@ -241,6 +244,7 @@ class _Splitter:
         pitch = depth * layer.itemsize if self.remote else self.source.pixel_pitch
         steps = self._words(replace(shape, depth=depth))
         runs = shape.taps[Y] if self.depthwise else min(steps, math.prod(shape.taps))
+        runs += steps - steps // self.planes  # The steps for wide weights may lie anywhere.
         fits = (
             not self._span(shape, Y) >> WINDOW_ROW_BITS
             and self._span(shape, X) * pitch <= config.map_bytes

@@ -9,13 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.emission.packing import plane_count, planes_of
 from litenpu.compiler.layers import Function, Layer, X, Y
+from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.plan import Run, Steps
 from litenpu.formats.commands import IMMEDIATE_BITS, LONGEST_SEGMENT, Operand
 from litenpu.formats.config import MAX_DELAY, Config
 
 DIGITS = range(-(1 << IMMEDIATE_BITS - 1), 1 << IMMEDIATE_BITS - 1)
 """What an IMMEDIATE operand can be."""
+
+SPARSE_SHARE = 0.15
+"""Where more of the inputs meet weights of over 8 bits, too few of the further steps could be left out."""
+
+_Cover = tuple[list[Run], NDArray[np.int64]]
+"""The runs of one group, and its `Steps.picks`."""
 
 
 class Mode(Enum):
@@ -70,6 +78,16 @@ def _runs(positions: Sequence[tuple[int, int]], step: int) -> list[Run]:
             runs.append(Run(*positions[start], index + 1 - start, start))
             start = index + 1
     return runs
+
+
+def _stacked(planes: Sequence[_Cover], size: int) -> _Cover:
+    """The steps for one plane of weights after another's. A channel has `size` weights."""
+    runs, picks = list(planes[0][0]), planes[0][1]
+    for index, (own, picked) in enumerate(planes[1:], 1):
+        if picked.max() >= 0:
+            runs += (run._replace(weight=len(picks) + run.weight, shift=1) for run in own)
+            picks = np.concatenate([picks, np.where(picked < 0, -1, picked + index * size)])
+    return runs, picks
 
 
 def _digits(value: int, shift: int = 0) -> list[tuple[int, int]]:
@@ -137,9 +155,10 @@ def _with_product(linear: Sequence[Run], blank: Run, itemsize: int) -> tuple[Run
 def _depthwise(layer: Layer, width: int, pitch: int, config: Config) -> Steps:
     """A column's window registers hold its last pixels, so a step can apply several taps of a row."""
     window, itemsize, drain = layer.window, layer.itemsize, -(-width // config.lanes)
+    planes = plane_count(layer)
 
     def length(columns: list[list[int]]) -> int:
-        return len(columns) * window.kernel[Y] * itemsize
+        return len(columns) * window.kernel[Y] * itemsize * planes
 
     def cycles(columns: list[list[int]]) -> int:
         return layer.sums(X) * max(length(columns), drain) + (len(columns[0]) - 1) * length(columns)
@@ -155,9 +174,12 @@ def _depthwise(layer: Layer, width: int, pitch: int, config: Config) -> Steps:
     offsets = [column[0] * window.dilation[X] * pitch for column in columns]
     step = offsets[1] - offsets[0] if len(offsets) > 1 else 0
     positions = [(y * window.dilation[Y], offset) for y in range(window.kernel[Y]) for offset in offsets]
-    runs, groups = _bytes(_runs(positions, step), itemsize), -(-layer.output.channels // width)
-    every, delay = [picks.reshape(len(positions), -1)] * groups, length(columns) if taps > 1 else 0
-    return Steps(width, pitch, True, (runs,), every, step, width * itemsize, delay, taps - 1)
+    plane = _runs(positions, step), picks.reshape(len(positions), -1)
+    runs, picked = _stacked([plane] * planes, window.kernel[Y] * window.kernel[X])
+    every, delay = [picked] * -(-layer.output.channels // width), length(columns) if taps > 1 else 0
+    return Steps(
+        width, pitch, True, (_bytes(runs, itemsize),), every, step, width * itemsize, delay, taps - 1
+    )
 
 
 def _tap_columns(layer: Layer, taps: int) -> list[list[int]]:
@@ -181,7 +203,7 @@ class _Geometry(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _cover(geometry: _Geometry, needed: bytes, step: int) -> tuple[list[Run], NDArray[np.int64]]:
+def _cover(geometry: _Geometry, needed: bytes, step: int) -> _Cover:
     """The fewest steps that read every `needed` weight's input, and each element's weight index or -1."""
     kernel, dilation, pitch, itemsize, elements = geometry
     depth = len(needed) // (kernel[Y] * kernel[X])
@@ -204,14 +226,25 @@ def _cover(geometry: _Geometry, needed: bytes, step: int) -> tuple[list[Run], ND
     return _runs([places[index] for index in order], step), picks[order]
 
 
+def _needed(weights: Weights, sparse: bool) -> list[bytes]:
+    """For each plane of a group's weights, a flag for each input that its steps must read."""
+    (first, *rest), every = planes_of(weights), b"\1" * weights[0].size
+    upper = (plane.any(axis=0) for plane in rest)
+    lowest = first.any(axis=0).tobytes() if sparse else every
+    return [lowest, *(used.tobytes() if sparse or used.mean() < SPARSE_SHARE else every for used in upper)]
+
+
 def _dense(layer: Layer, width: int, pitch: int, config: Config, sparse: bool) -> Steps:
     assert layer.origins is not None
     window, itemsize, firsts = layer.window, layer.itemsize, range(0, layer.output.channels, width)
     geometry = _Geometry(window.kernel, window.dilation, pitch, itemsize, step_elements(config, itemsize))
     blocks = (layer.full_weights(first, first + width) for first in firsts)
-    masks = [block.any(axis=0).tobytes() if sparse else b"\1" * block[0].size for block in blocks]
+    masks = [_needed(block, sparse) for block in blocks]
     distances = [geometry.elements * itemsize, max(1, window.dilation[X] * pitch)][: window.kernel[X]]
-    options = {step: [_cover(geometry, mask, step) for mask in masks] for step in distances}
+    options = {
+        step: [_stacked([_cover(geometry, mask, step) for mask in own], len(own[0])) for own in masks]
+        for step in distances
+    }
     step = min(options, key=lambda step: max(len(runs) for runs, _ in options[step]))
     lists, picks = zip(*options[step], strict=True)
 
@@ -232,5 +265,5 @@ def _lengthened(runs: list[Run], count: int, step: int) -> list[Run]:
         while len(runs) < count and (run := runs[index]).steps > 1:
             last = run.steps - 1
             runs[index] = run._replace(steps=last)
-            runs.append(Run(run.row, run.column + last * step, 1, run.weight + last))
+            runs.append(run._replace(column=run.column + last * step, steps=1, weight=run.weight + last))
     return runs + [Run(0, 0, 1, len(runs))] * (count - len(runs))
