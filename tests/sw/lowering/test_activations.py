@@ -23,7 +23,7 @@ def options_of(g, kind):
             ("int8", kind)
             for kind in ("RELU", "RELU6", "LEAKY_RELU", "TANH", "LOGISTIC", "HARD_SWISH", "QUANTIZE", "ABS")
         ),
-        *(("int16", kind) for kind in ("RELU", "RELU6", "LEAKY_RELU", "QUANTIZE")),
+        *(("int16", kind) for kind in ("RELU", "RELU6", "LEAKY_RELU", "QUANTIZE", "ABS")),
     ],
 )
 def test_every_value(dtype, kind):

@@ -3,21 +3,86 @@
 import numpy as np
 import pytest
 
-from tests.kit.compare import assert_lowering_exact, assert_outputs
+from litenpu.compiler.lowering import check, lower
+from litenpu.formats.boards import BOARDS
+from tests.kit.compare import assert_lowering_exact, assert_outputs, run_graph
+from tests.kit.evaluator import Evaluation
+from tests.kit.litert import run_litert
 from tests.kit.graphs import GraphBuilder
-from tests.kit.oracle import Oracle
+from tests.kit.oracle import Oracle, sample_inputs
 from tests.sw.lowering.test_activations import every_value
 
 
-@pytest.mark.parametrize(("kind", "dtype"), [("RSQRT", "int8"), ("ELU", "int8")])
+def some_values(g):
+    """All of int8. Of int16, where a table may be slow, those around 0 and at the ends, and a few more."""
+    if g.dtype == np.int8:
+        return every_value("int8")
+    others = g.rng.integers(-32768, 32768, 1000)
+    return np.array([[-32768, 32767, *range(-2, 300), *others]], np.int16)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("RSQRT", "int8"), ("RSQRT", "int16"), ("ELU", "int8")])
 def test_like_tflite_micro(kind, dtype):
-    values = every_value(dtype)
-    for seed in range(60):
+    for seed in range(60 if dtype == "int8" else 3):
         g = GraphBuilder(seed, dtype)
-        x = g.input(*values.shape, scale=10 ** g.rng.uniform(-2, 3) / 256, zero_point=g.pick(-128, None))
+        values, zero_point = some_values(g), g.pick(-128, None) if dtype == "int8" else 0
+        x = g.input(*values.shape, scale=10 ** g.rng.uniform(-2, 3) / 256, zero_point=zero_point)
         scale = 10 ** g.rng.uniform(-3, -1) * (x.scale**-0.5 if kind == "RSQRT" else 1)
+        scale /= 256 ** (g.dtype.itemsize - 1)
         inputs = np.maximum(values, x.zero_point) if kind == "RSQRT" else values
         assert_lowering_exact(g.graph(g.operator(kind, (x,), g.tensor(x.shape, scale))), [[inputs]])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("SQRT", {}), ("EXP", {}), ("LOG", {}), ("GELU", {"approximate": False}), ("GELU", {"approximate": True})],
+    ids=str,
+)
+def test_like_litert(kind, options, dtype):
+    for seed in range(30 if dtype == "int8" else 3):
+        g = GraphBuilder(seed, dtype)
+        values = some_values(g) if kind == "SQRT" else every_value(dtype)
+        x = g.input(*values.shape, scale=10 ** g.rng.uniform(-0.5, 1.5) / 256**g.dtype.itemsize)
+        graph = g.graph(g.operator(kind, (x,), g.tensor(x.shape), **options))
+        inputs = [np.maximum(values, x.zero_point) if kind == "SQRT" else values]
+        np.testing.assert_array_equal(Evaluation(lower(graph), inputs).outputs, run_litert(graph, inputs))
+
+
+@pytest.mark.parametrize(
+    ("kind", "function", "reach", "steps"),
+    [
+        ("ELU", lambda x: np.where(x < 0, np.exp(x) - 1, x), 9, 2),
+        ("SQUARE", np.square, 3, 3),
+        ("SIN", np.sin, 7, 3),
+        ("SIN", np.sin, 700, 0.6),
+        ("COS", np.cos, 7, 3),
+        ("NEG", np.negative, 5, 0.5),
+        ("HARD_SWISH", lambda x: x * (x + 3).clip(0, 6) / 6, 5, 1.2),
+        ("HARD_SWISH", lambda x: x * (x + 3).clip(0, 6) / 6, 400, 0.6),
+        ("FLOOR", np.floor, 8, 0.5),
+        ("SIGN", np.sign, 5, 0.5),
+    ],
+)
+def test_int16_that_tflite_lacks(kind, function, reach, steps):
+    g = GraphBuilder(0, "int16")
+    values = some_values(g)
+    x = g.input(*values.shape, scale=reach / 32768)
+    reals = function(values * x.scale)
+    y = g.operator(kind, (x,), g.tensor(x.shape, np.abs(reals).max() / 30000))
+    [[result]] = run_graph(g.graph(y), [[values]])
+    assert np.abs(result - reals / y.scale).max() <= steps
+
+
+@pytest.mark.parametrize("board", ["ulx3s", "ulx3s-25f"])
+@pytest.mark.parametrize(("kind", "shape"), [("GELU", (1, 9, 7, 5)), ("RSQRT", (1, 3, 7))])
+def test_int16_tables_run_in_every_core(kind, shape, board):
+    g = GraphBuilder(0, "int16")
+    graph = g.graph(g.unary(kind, g.unary("ABS", g.input(*shape))))
+    assert {verdict.place for verdict in check(graph, BOARDS[board].config)} == {"core"}
+    [inputs] = sample_inputs(graph, count=1)
+    expected = run_litert(graph, inputs) if kind == "GELU" else Oracle(graph).run(inputs)
+    np.testing.assert_array_equal(run_graph(graph, [inputs], BOARDS[board]), [expected])
 
 
 @pytest.mark.parametrize("kind", ["SQUARE", "SIN", "COS", "FLOOR", "CEIL", "ROUND"])

@@ -60,7 +60,9 @@ CASES = {
     "float16 models": float16_model,
     "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),
     "an output that nothing reads": float_output_that_is_read,
-    "SIN.*runs on int8, not int16": lambda g: g.unary("SIN", g.input(1, 4, dtype="int16")),
+    "TANH.*runs on int8 or int16, not int32": lambda g: g.operator(
+        "TANH", (g.input(1, 4, dtype="int32"),), g.tensor((1, 4), dtype="int32")
+    ),
     "which for int16 is 0": lambda g: g.max_pool(g.input(1, 2, 2, 1, dtype="int16", zero_point=5), 2),
     "one positive scale": lambda g: g.max_pool(g.input(1, 2, 2, 1, scale=0), 2),
     "kernel must be at most 32": lambda g: g.conv(g.input(1, 40, 40, 1), 1, 33),

@@ -21,18 +21,22 @@ from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers
 from litenpu.graph import Operator, Quantisation
 
+ROUNDED = "TFLite has no integer form; the real result is rounded."
+_GATE = 1 << 14
+"""What stands for 1 in the factor of an int16 hard swish."""
+
 _FLAT = 1 / 1024
 """A curve that has come within this share of its range of a limit has reached it."""
 
 
 def curve(function: Callable[[Array], Any], **fields: Any) -> Record:
-    """The record of an int8 operator that rounds `function` of each real value. `fields` override its own."""
+    """The record of an operator that rounds `function` of each real value. `fields` override its own."""
 
     def look_up(operator: Operator, builder: Builder) -> None:
         source, output = operator.input(0), operator.output
-        tables.look_up(builder, sampling.rounded(function, source, output), source, output)
+        tables.look_up(builder, sampling.approximate(function, source, output), source, output)
 
-    return replace(Record(compute=plain(function), elementwise=True, types=INT8, lower=look_up), **fields)
+    return replace(Record(compute=plain(function), elementwise=True, lower=look_up), **fields)
 
 
 def saturates(before: Callable[[Operator, Range], Range]) -> Callable[[Operator, Range, Range], Range]:
@@ -66,8 +70,24 @@ def _clamp(kind: str, departure: str = "") -> Record:
 
 def absolute(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
+    if source.dtype == np.int16:
+        values = builder.view(source)
+        falling = builder.combine([(values, 1)], scales.unit_scale((scales.limits(2)[0], 0)))
+        scale = scales.output_scale(output, source.scale / output.scale, 0)
+        builder.combine([(values, 1), (falling, -2)], scale, builder.view(output))
+        return
     levels = scales.amplify(abs(INT8_VALUES - source.zero_point), source.scale / output.scale)
     builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
+
+
+def negate(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    if source.dtype == np.int8:
+        builder.look_up(sampling.rounded(np.negative, source, output), source, output)
+        return
+    gain = scales.fixed_gain(source.scale / output.scale)
+    scale = scales.make_scale(0, *gain, Rounding.ONCE, scales.limits(2))
+    builder.combine([(builder.view(source), -1)], scale, builder.view(output))
 
 
 def _before_leak(operator: Operator, result: Range) -> Range:
@@ -152,6 +172,12 @@ COARSE_OUTPUT = Rule(
 
 def hard_swish(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
+    if source.dtype == np.int16:
+        values, slope = builder.view(source), scales.fixed_gain(source.scale * _GATE / 6)
+        gate = builder.combine([(values, 1)], scales.make_scale(0, *slope, Rounding.ONCE, (0, _GATE), _GATE // 2))
+        scale = scales.output_scale(output, source.scale / _GATE / output.scale, 0)
+        builder.combine([(values, 0), (gate, 0)], scale, builder.view(output), product=True)
+        return
     expect(source.scale < 2**100, "its input's scale overflows single precision")
     levels = curves.hard_swish(INT8_VALUES - source.zero_point, source.scale, output.scale)
     builder.look_up(scales.saturate(levels + output.zero_point, output), source, output)
@@ -187,12 +213,15 @@ RECORDS = {
         finest=lambda operator, _: operator.input(0).scale / 100,
         rules=(COARSE_OUTPUT,),
         lower=hard_swish,
+        note="int16 takes two passes.",
+        departure="TFLite has no int16 form; the input is multiplied by a factor of 14 bits.",
     ),
-    "ABS": curve(np.abs, bound=monotonic, lower=absolute),
+    "ABS": curve(np.abs, bound=monotonic, lower=absolute, note="int16 takes two passes."),
     "NEG": curve(
         np.negative,
         bound=monotonic,
         needs=saturates(lambda _, result: Range(-result.high, -result.low)),
+        lower=negate,
         note="Also between DEQUANTIZE and QUANTIZE, as the converter writes it.",
         departure="TFLite Micro has it in float alone; the real result is rounded.",
     ),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from litenpu.compiler.building import scales
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.layers import CpuKernel, Layer
-from litenpu.compiler.operators import functions, transpose
+from litenpu.compiler.operators import functions, sampling, transpose
 from litenpu.compiler.operators.form import INDICES, ROWS, Option, Shape, one_axis, or_stored, with_axis
 from litenpu.compiler.operators.functions import Curves, Lines
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, variables
@@ -41,7 +41,6 @@ _MAX_LOG_DEPTH = 4095
 _MOST_WIDE_CLASSES = 512
 """The 16-bit softmax gives every class at least 1/32768, and with more classes that adds up."""
 _WHERE = "In some cases [on the CPU](#the-function-unit)."
-Floats = NDArray[np.float32]
 
 
 def _gives_probabilities(operator: Operator) -> bool:
@@ -182,22 +181,10 @@ def _powers(gain: float) -> Integers:
     return powers[: np.flatnonzero(powers >= 1 << 11)[-1] + 1]
 
 
-def _curve(function: Callable[[Floats], NDArray[Any]], extent: float, zero_point: int) -> Integers:
-    """TFLite's samples of a function, each moved to halve the error midway to the next. All in float32."""
-    single = np.float32
-    low, high = single(extent) / single(65535) * np.array([-32768 - zero_point, 32767 - zero_point], single)
-    unit = single(2) / single(65535)
-    gain = single(65536) / (unit * single(32767) - unit * single(-32768))
-    step = (high - low) / single(CURVE_POINTS - 1)
-    points = low + np.arange(CURVE_POINTS, dtype=single) * step
-
-    def sample(at: Floats) -> Floats:
-        return function(at).astype(single) * gain
-
-    values = round_away(sample(points[:-1]))
-    error = round_away((sample(points[1:]) + values) / 2) - round_away(sample(points[:-1] + step / 2))
-    curve = np.append(values - round_away(error / 2), round_away(sample(np.array([high]))))
-    return integers(curve.clip(-32768, 32767))
+def _curve(function: sampling.Function, extent: float, zero_point: int) -> Integers:
+    """TFLite's curve from inputs that span `extent`, to outputs from -1 to 1."""
+    steps, most = np.array(scales.limits(2), np.float32), np.float32(65535)
+    return sampling.points(function, extent / most * (steps - zero_point), 2 / most * steps)
 
 
 def _axis(operator: Operator) -> int:

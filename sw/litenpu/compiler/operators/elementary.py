@@ -10,7 +10,7 @@ import numpy as np
 from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.operators import sampling
-from litenpu.compiler.operators.activations import curve, saturates
+from litenpu.compiler.operators.activations import ROUNDED, curve, saturates
 from litenpu.compiler.operators.form import FLAG, MAP, Shape, or_stored
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, monotonic
 from litenpu.compiler.operators.record import Record
@@ -31,7 +31,8 @@ from litenpu.graph import Operator
 
 _ROOT_BITS = 20
 _LITERT = "TFLite Micro has no integer form; the result is LiteRT's."
-_ROUNDED = "TFLite has no integer form; the real result is rounded."
+_STEEP = "With int16, a rise of over half the range within 128 inputs does not wrap around, as it does there."
+_SLOW = "With int16 it is [slow](#functions-of-one-int16-tensor)."
 _exp, _log, _tanh = precisely(np.exp), precisely(np.log), precisely(np.tanh)
 _erfc = precisely(np.vectorize(math.erfc, [float]))
 
@@ -106,23 +107,25 @@ def _powers(operator: Operator) -> Integers:
     given = operator.input(1)
     exponent = (given.values.item() - given.zero_point) * given.scale
     exponent = round(exponent) if math.isclose(exponent, round(exponent), rel_tol=1e-6) else exponent
-    return sampling.rounded(precisely(lambda x: x ** float(exponent)), operator.input(0), operator.output)
+    return sampling.approximate(precisely(lambda x: x ** float(exponent)), operator.input(0), operator.output)
 
 
 def _rounded(function: Callable[[Array], Any], **fields: Any) -> Record:
-    return curve(function, **{"bound": monotonic, "departure": _ROUNDED, **fields})
+    return curve(function, **{"bound": monotonic, "departure": ROUNDED, **fields})
 
 
 RECORDS = {
     "RSQRT": curve(
         lambda x: 1 / np.sqrt(x),
         lower=_by_table(_inverse_roots),
+        note=_SLOW,
         departure="TFLite Micro stops at a negative input; it gives the highest output, as 0 does.",
     ),
     "SQRT": curve(
         np.sqrt,
         bound=_root_bound,
         lower=_by_table(_roots),
+        note=_SLOW,
         departure=f"{_LITERT} That stops at a negative input, which gives 0 here.",
     ),
     "SQUARE": _rounded(np.square),
@@ -131,18 +134,18 @@ RECORDS = {
         shape=_power_shape,
         compute=lambda _, x, exponent: precisely(np.power)(x, exponent),
         elementwise=True,
-        types=("int8",),
-        departure=_ROUNDED,
+        departure=ROUNDED,
         rules=(ONE_EXPONENT,),
         lower=_by_table(_powers),
     ),
-    "EXP": curve(_exp, bound=monotonic, lower=_sampled(lambda _, x: _exp(x)), departure=_LITERT),
-    "LOG": curve(_log, lower=_sampled(_logarithm), departure=_LITERT),
+    "EXP": curve(_exp, bound=monotonic, lower=_sampled(lambda _, x: _exp(x)), departure=f"{_LITERT} {_STEEP}"),
+    "LOG": curve(_log, lower=_sampled(_logarithm), departure=f"{_LITERT} {_STEEP}"),
     "ELU": curve(
         lambda x: np.where(x < 0, precisely(np.expm1)(x), x),
         bound=monotonic,
         needs=saturates(lambda _, result: Range(-7, result.high)),
         lower=_sampled(lambda _, x: np.where(x < 0, _exp(x) - 1, x)),
+        departure="TFLite has no int16 form; it is a curve like LiteRT's for `EXP`.",
     ),
     "GELU": Record(
         options={"approximate": FLAG},
@@ -150,14 +153,13 @@ RECORDS = {
         elementwise=True,
         bound=partial(monotonic, turns=[-0.752]),
         needs=saturates(lambda _, result: Range(-4, max(4, result.high))),
-        types=("int8",),
         lower=_sampled(_gelu),
         departure=_LITERT,
     ),
     "SIN": _rounded(precisely(np.sin), bound=lambda *_: Range(-1, 1)),
     "COS": _rounded(precisely(np.cos), bound=lambda *_: Range(-1, 1)),
-    "FLOOR": _rounded(np.floor),
-    "CEIL": _rounded(np.ceil),
-    "ROUND": _rounded(np.rint),
-    "SIGN": _rounded(np.sign),
+    "FLOOR": _rounded(np.floor, note=_SLOW),
+    "CEIL": _rounded(np.ceil, note=_SLOW),
+    "ROUND": _rounded(np.rint, note=_SLOW),
+    "SIGN": _rounded(np.sign, note=_SLOW),
 }
