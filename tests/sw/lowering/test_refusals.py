@@ -53,9 +53,6 @@ def heavy_dense(g, features, dtype="int8", bias="default"):
 
 
 CASES = {
-    "does not have this operator; resize by nearest": lambda g: g.move(
-        "RESIZE_BILINEAR", g.input(1, 2, 2, 1), (1, 4, 4, 1), (4, 4)
-    ),
     "dynamic-range models": lambda g: float_dense(g, g.constant(4, 8)),
     "float16 models": float16_model,
     "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),

@@ -10,12 +10,15 @@ from litenpu.compiler.rules import axis_of, expect
 from litenpu.graph import MAX_RANK, Operator, Tensor
 
 Shape = tuple[int, ...]
-Role = Literal["map", "indices", "weights", "bias", "value"]
+Role = Literal["map", "state", "indices", "weights", "bias", "value"]
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A "map" may depend on the model's input. The others are constants, and "indices" are integers."""
+    """A "map" may depend on the model's input, and so may a "state", which has a type of its own.
+
+    The others are constants, and "indices" are integers.
+    """
 
     role: Role
     ranks: Container[int] = range(MAX_RANK + 1)
@@ -24,7 +27,7 @@ class Operand:
 
 MAP, IMAGE, ROWS = Operand("map"), Operand("map", [4]), Operand("map", range(1, MAX_RANK + 1))
 INDICES, LIST, PAIRS = Operand("indices"), Operand("indices", [1]), Operand("indices", [2])
-BIAS = Operand("bias", optional=True)
+BIAS, STATE = Operand("bias", optional=True), Operand("state")
 
 
 @dataclass(frozen=True)

@@ -119,11 +119,11 @@ class Record:
         return replace(operator, options={**defaults, **operator.options})
 
     def apply(self, operator: Operator, operands: Sequence[Array | None]) -> list[Array]:
-        """`compute` and any fused activation, with each result in its output's shape."""
+        """`compute`, and any fused activation of a lone result, with each result in its output's shape."""
         assert self.compute is not None, "only an operator that never runs may lack it"
         with np.errstate(all="ignore"):
             result = self.compute(operator, *operands)
-        if activation_of(operator) != "NONE":
+        if activation_of(operator) != "NONE" and not isinstance(result, list):
             result = np.clip(result, *ACTIVATIONS[activation_of(operator)])
         pairs = zip(result if isinstance(result, list) else [result], operator.outputs, strict=True)
         return [np.reshape(array, tensor.shape) for array, tensor in pairs]
