@@ -43,14 +43,12 @@ class GraphBuilder:
         dtype = np.dtype(dtype or self.dtype)
         self._count += 1
         name, shape = f"t{self._count}", tuple(map(int, shape))
-        if dtype.itemsize > 2:
+        if dtype.kind == "b" or (dtype.itemsize > 2 and scale is None):
             return Tensor(name, shape, dtype)
         if scale is None:
             scale = self.rng.uniform(4, 24) / 256**dtype.itemsize
         if zero_point is None:
-            zero_point = {"int8": self.between(-60, 60), "uint8": self.between(68, 188), "int16": 0}[
-                dtype.name
-            ]
+            zero_point = {"int8": self.between(-60, 60), "uint8": self.between(68, 188)}.get(dtype.name, 0)
         return Tensor(name, shape, dtype, Quantisation((_single(scale),), (zero_point,)))
 
     def input(self, *shape, **quantisation):
@@ -69,9 +67,9 @@ class GraphBuilder:
 
     def like(self, source, shape=None):
         """A map that is quantised like `source`."""
-        return self.tensor(
-            source.shape if shape is None else shape, source.scale, source.zero_point, source.dtype
-        )
+        shape = source.shape if shape is None else shape
+        tensor = self.tensor(shape, source.scale, source.zero_point, source.dtype)
+        return replace(tensor, quantisation=source.quantisation)
 
     def operator(self, kind, inputs, output, **options):
         outputs = output if isinstance(output, tuple) else (output,)

@@ -92,7 +92,7 @@ def test_concatenated_layers_share_a_range(tmp_path):
     assert kinds(graph).count("QUANTIZE") == 1
 
 
-@pytest.mark.parametrize(("kind", "cause"), [("TANH", "no float operators left"), ("ELU", "not have this")])
+@pytest.mark.parametrize(("kind", "cause"), [("TANH", "no float operators left"), ("IMAG", "not have this")])
 @pytest.mark.parametrize("command", ["run", "run --calibrate", "check", "check --calibrate"])
 def test_a_partly_float_model_is_not_told_to_calibrate(command, kind, cause, cli, tmp_path):
     g = GraphBuilder()
@@ -111,8 +111,8 @@ def test_a_partly_float_model_is_not_told_to_calibrate(command, kind, cause, cli
 def test_a_float_model_that_cannot_run_is_not_told_to_calibrate(cli, tmp_path):
     g = GraphBuilder(dtype="float32")
     model = save_model(
-        tmp_path / "net.tflite", g.graph(g.operator("ELU", (g.input(1, 8),), g.tensor((1, 8))))
+        tmp_path / "net.tflite", g.graph(g.operator("IMAG", (g.input(1, 8),), g.tensor((1, 8))))
     )
     outcome = cli("compile", model, "-o", tmp_path / "net.lnpu")
-    assert "ELU" in outcome.err
+    assert "IMAG" in outcome.err
     assert "--calibrate" not in outcome.err

@@ -50,7 +50,7 @@ def test_a_new_operator_is_checked_compiled_and_listed(request):
     values = np.arange(-128, 128).reshape(x.shape)
     expected = np.rint(np.sin((values - 5) / 32) * 100) - 7
     assert_outputs(graph, [[values.astype(np.int8)]], [[expected.astype(np.int8)]])
-    assert "| `IMAG` | core | int8 |" in operators_page()
+    assert "| `IMAG` | core | int8, int16 |" in operators_page()
 
 
 @pytest.mark.parametrize("bits", [8, 16])

@@ -58,7 +58,7 @@ CASES = {
     "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),
     "an output that nothing reads": float_output_that_is_read,
     "TANH.*runs on int8 or int16, not int32": lambda g: g.operator(
-        "TANH", (g.input(1, 4, dtype="int32"),), g.tensor((1, 4), dtype="int32")
+        "TANH", (g.quantize(g.input(1, 4), dtype="int32", scale=1),), g.tensor((1, 4), dtype="int32")
     ),
     "which for int16 is 0": lambda g: g.max_pool(g.input(1, 2, 2, 1, dtype="int16", zero_point=5), 2),
     "one positive scale": lambda g: g.max_pool(g.input(1, 2, 2, 1, scale=0), 2),

@@ -1,8 +1,10 @@
 """Any function of one tensor, exactly, from its result for every value."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.interpolation import interpolate
@@ -69,7 +71,7 @@ def _points(table: Integers) -> Integers | None:
     return None
 
 
-def _pick(builder: Builder, rows: Integers, keys: View, results: View) -> None:
+def _pick(builder: Builder, rows: NDArray[np.int8], keys: View, results: View) -> None:
     """The array's weights are the table. A key's high byte picks a row of them, and its low byte a result."""
     size, plain = results.itemsize, unit_scale(limits(1))
     distinct, numbers = np.unique(rows, axis=0, return_inverse=True)
@@ -77,16 +79,26 @@ def _pick(builder: Builder, rows: Integers, keys: View, results: View) -> None:
     row = _weigh(builder, _marks(builder, number, INT8_VALUES[: len(distinct)]), distinct.T, plain)
     marks = _marks(builder, digit(keys, 0, 1), INT8_VALUES.repeat(size))
     picked = builder.combine([(row, 0), (marks, 0)], plain, product=True)
-    _weigh(builder, picked, np.tile(np.eye(size, dtype=int), 256), plain, replace(results, itemsize=1, channels=size))
+    _weigh(
+        builder,
+        picked,
+        np.tile(np.eye(size, dtype=int), 256),
+        plain,
+        replace(results, itemsize=1, channels=size),
+    )
 
 
 def _marks(builder: Builder, keys: View, values: Integers) -> View:
     """A channel for each of the values, which is 1 where the key has that value and else 0."""
-    scale = replace(make_scale(-values, 2, 1, Rounding.ONCE, (-1, 1)), table=(INT8_VALUES == 0).astype(np.int8))
+    scale = replace(
+        make_scale(-values, 2, 1, Rounding.ONCE, (-1, 1)), table=(INT8_VALUES == 0).astype(np.int8)
+    )
     return _weigh(builder, keys, np.ones((len(values), 1), int), scale)
 
 
-def _weigh(builder: Builder, source: View, weights: Integers, scale: Scale, output: View | None = None) -> View:
+def _weigh(
+    builder: Builder, source: View, weights: NDArray[Any], scale: Scale, output: View | None = None
+) -> View:
     output = output or builder.temporary(1, (1, *source.size, len(weights))).maps()[0]
     kernels = np.ascontiguousarray(weights, np.int8)[:, None, None]
     builder.emit(replace(Layer.convolution(builder.name, source, output, scale, Window(), kernels), macs=0))

@@ -8,6 +8,7 @@ from litenpu.compiler.building.overflow import SUMS_FIT
 from litenpu.compiler.building.scales import MODERATE_GAIN
 from litenpu.compiler.lowering.admission import GENERAL_RULES
 from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.sampling import CLOSE
 from litenpu.compiler.rules import Rule
 from litenpu.graph import MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES
 
@@ -39,6 +40,17 @@ they run on the CPU, which is many times slower. `litenpu check --board BOARD` s
 
 - The core has no such unit, like that of `ulx3s-25f`. It takes at least four lanes, and eight tables.
 - A line of classes does not fit the core's memories. On `ulx3s` and `ecpix5`, that is one of over 32 KiB.
+
+## Functions of one int16 tensor
+
+A table of 65,536 results does not fit the core, so each takes one of three ways. All run in every core.
+
+- **Arithmetic in the lanes**, for the clamps, `ABS`, `NEG`, `LEAKY_RELU` and `HARD_SWISH`.
+- **A curve** that is straight between 513 points, as in TFLite, for `EXP`, `LOG`, `GELU`, `ELU`, `LOGISTIC`
+  and `TANH`. It also serves a function with no integer form in TFLite, if it follows that to within {close}
+  steps. The function unit takes one pass for it, and a core without one over a dozen.
+- **The whole table as weights**, from which the array picks: for `SQRT`, `RSQRT`, and whatever jumps or is
+  too steep for a curve. It takes up to 128 KiB of the image, and hundreds of cycles an element.
 
 ## Folded patterns
 
@@ -127,6 +139,7 @@ def operators_page() -> str:
             map(_cells, (*GENERAL_RULES, SUMS_FIT, MODERATE_GAIN, FEW_PIECES, FEW_LAYERS, SMALL_STEPS))
         ),
         departures=_table((kind, record.departure) for kind, record in operators if record.departure),
+        close=CLOSE,
         max_operators=MAX_OPERATORS,
         max_mib=MAX_TENSOR_BYTES >> 20,
         max_rank=MAX_RANK,

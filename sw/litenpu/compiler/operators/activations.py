@@ -10,12 +10,11 @@ import numpy as np
 
 from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.interpolation import interpolate
 from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.operators import curves, sampling, sigmoids
 from litenpu.compiler.operators.form import Option
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Range, monotonic
-from litenpu.compiler.operators.record import INT8, Record, Values, plain
+from litenpu.compiler.operators.record import Record, Values, plain
 from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers
@@ -140,8 +139,7 @@ def _sigmoid(
             sigmoids.lower(operator, builder)
             return
         if source.dtype == np.int16:
-            points = scales.quantise(function(np.arange(-256, 257) * 128 * source.scale), output)
-            interpolate(builder, points, builder.view(source), builder.view(output))
+            tables.look_up(builder, sampling.table(function, source, output), source, output)
             return
         values = INT8_VALUES - source.zero_point
         if (output.scale, output.zero_point) == (fixed.scale, fixed.zero_point):
@@ -156,7 +154,6 @@ def _sigmoid(
         bound=monotonic,
         needs=saturates(before),
         fixed={8: fixed, 16: Quantisation((sigmoids.OUTPUT_SCALE,), (0,))},
-        types=("int8", "int16"),
         rules=(sigmoids.FINE_INPUT,),
         lower=lower,
         departure=departure,
@@ -174,7 +171,9 @@ def hard_swish(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     if source.dtype == np.int16:
         values, slope = builder.view(source), scales.fixed_gain(source.scale * _GATE / 6)
-        gate = builder.combine([(values, 1)], scales.make_scale(0, *slope, Rounding.ONCE, (0, _GATE), _GATE // 2))
+        gate = builder.combine(
+            [(values, 1)], scales.make_scale(0, *slope, Rounding.ONCE, (0, _GATE), _GATE // 2)
+        )
         scale = scales.output_scale(output, source.scale / _GATE / output.scale, 0)
         builder.combine([(values, 0), (gate, 0)], scale, builder.view(output), product=True)
         return

@@ -1,11 +1,9 @@
 """What ends a classifier. The function unit and the firmware's kernels take the same numbers and tables."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from litenpu.compiler.building import scales
 from litenpu.compiler.building.builder import Builder
@@ -22,13 +20,11 @@ from litenpu.formats.fixed_point import (
     ONE,
     Integers,
     exponential,
-    integers,
-    round_away,
     scale_twice,
     split_multiplier,
 )
 from litenpu.formats.image import StepKind
-from litenpu.formats.kernels import CURVE_POINTS, KERNEL, LEVEL_BITS, LOGARITHM
+from litenpu.formats.kernels import KERNEL, LEVEL_BITS, LOGARITHM
 from litenpu.graph import Operator, Quantisation, Tensor
 
 _PROBABILITIES = {

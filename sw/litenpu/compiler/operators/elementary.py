@@ -138,7 +138,9 @@ RECORDS = {
         rules=(ONE_EXPONENT,),
         lower=_by_table(_powers),
     ),
-    "EXP": curve(_exp, bound=monotonic, lower=_sampled(lambda _, x: _exp(x)), departure=f"{_LITERT} {_STEEP}"),
+    "EXP": curve(
+        _exp, bound=monotonic, lower=_sampled(lambda _, x: _exp(x)), departure=f"{_LITERT} {_STEEP}"
+    ),
     "LOG": curve(_log, lower=_sampled(_logarithm), departure=f"{_LITERT} {_STEEP}"),
     "ELU": curve(
         lambda x: np.where(x < 0, precisely(np.expm1)(x), x),
