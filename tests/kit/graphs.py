@@ -43,7 +43,7 @@ class GraphBuilder:
         dtype = np.dtype(dtype or self.dtype)
         self._count += 1
         name, shape = f"t{self._count}", tuple(map(int, shape))
-        if dtype.kind == "b" or (dtype.itemsize > 2 and scale is None):
+        if dtype.kind in "bf" or (dtype.itemsize > 2 and scale is None):
             return Tensor(name, shape, dtype)
         if scale is None:
             scale = self.rng.uniform(4, 24) / 256**dtype.itemsize
