@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
 from litenpu.graph import Graph, Operator, Tensor
@@ -34,20 +35,28 @@ def tensors_of(graph):
     return [tensor for tensor in dict.fromkeys([*graph.inputs, *operands, *graph.outputs]) if tensor]
 
 
-def write_tflite(graph):
-    """The bytes of the model file. A state becomes a variable operand where it can, or else a resource."""
+def write_tflite(graph, *others):
+    """The bytes of the model file. A state becomes a variable operand where it can, or else a resource.
+
+    `others` are further subgraphs.
+    """
     graph, variables, starts = _in_place(graph)
-    graphs = [graph, Graph((), (), starts)] if starts else [graph]
+    graphs = [graph, Graph((), (), starts)] if starts else [graph, *others]
     kinds = list(dict.fromkeys(operator.kind for each in graphs for operator in each.operators))
     buffers = [schema.BufferT()]
-    codes = [getattr(schema.BuiltinOperator, kind) for kind in kinds]
     model = schema.ModelT(
         version=3,
-        operatorCodes=[schema.OperatorCodeT(min(code, 127), builtinCode=code) for code in codes],
+        operatorCodes=list(map(_code, kinds)),
         subgraphs=[_subgraph(each, kinds, buffers, variables) for each in graphs],
         buffers=buffers,
     )
     return pack(model)
+
+
+def _code(kind):
+    name, _, custom = kind.partition(" ")
+    number = getattr(schema.BuiltinOperator, name)
+    return schema.OperatorCodeT(min(number, 127), custom.strip("'") or None, builtinCode=number)
 
 
 def handle(name, container=""):
@@ -63,6 +72,12 @@ def _in_place(graph):
     for number, state in enumerate(graph.states):
         maker = next((each for each in operators if state.after in each.outputs), None)
         if maker and maker.kind.endswith(("LSTM", "RNN", "SVDF")) and state.before in maker.inputs:
+            variables[state.after] = state.before
+            continue
+        if maker and "CIRCULAR_BUFFER" in maker.kind:
+            operators[operators.index(maker)] = replace(
+                maker, inputs=maker.inputs[:1], outputs=(state.before,)
+            )
             variables[state.after] = state.before
             continue
         named, start = handle(f"state {number}"), replace(state.before, data=state.initial)
@@ -116,7 +131,9 @@ def _operator(operator, kinds, numbers):
         [numbers.get(tensor, -1) for tensor in operator.inputs],
         [numbers[tensor] for tensor in operator.outputs],
     )
-    if operator.options:
+    if operator.kind.startswith("CUSTOM "):
+        table.customOptions = list(flexbuffers.Dumps(dict(operator.options))) if operator.options else None
+    elif operator.options:
         name = OPTION_TABLES.get(operator.kind, operator.kind.title().replace("_", "")) + "Options"
         fields = {
             key[0] + key.title().replace("_", "")[1:]: (

@@ -11,8 +11,8 @@ from litenpu.compiler import compile_graph
 from litenpu.errors import DeviceError
 from litenpu.formats.commands import Region
 from litenpu.formats.image import HEADER
-from litenpu.link import journal
 from litenpu.link.bus import LinkError
+from litenpu.link.journal import LONGEST_REPLAY
 from litenpu.link.mailbox import Mailbox
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.streams import streamer
@@ -50,7 +50,7 @@ class Stream:
 
 def test_runs_are_steps_and_a_reset_starts_again(device):
     stream = Stream(device)
-    stream.step(journal.LONGEST_REPLAY + 6)
+    stream.step(6)
     stream.reset()
     assert stream.step().warm
     stream.step(3, trace=True)
@@ -64,6 +64,17 @@ def test_the_state_stays_on_the_device(device, traffic):
     assert device._images[stream.handle].addresses[Region.SCRATCH] not in {
         address for _, address, _ in traffic
     }
+
+
+@pytest.mark.full
+def test_a_long_stream_is_read_back_now_and_then_and_never_replayed_from_its_start(device, traffic):
+    stream, other = Stream(device), Stream(device, 1)
+    stream.step(2 * LONGEST_REPLAY + 3)
+    other.step()
+    traffic.clear()
+    stream.step()
+    inputs = device._images[stream.handle].addresses[Region.INPUT]
+    assert [address for _, address, _ in traffic].count(inputs) == 3 + 1
 
 
 def test_each_load_of_a_file_has_its_own_state(soc, device):

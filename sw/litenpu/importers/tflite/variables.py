@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.operators.circular_buffer import CIRCULAR_BUFFER
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, State, Tensor
 
@@ -46,6 +47,8 @@ class Variables:
     def follow(self, operator: Operator) -> Operator:
         """The operator on the variables' present values, with one more output for each that it changes."""
         inputs = tuple(tensor and self.value(tensor) for tensor in operator.inputs)
+        if operator.kind == CIRCULAR_BUFFER:
+            inputs += tuple(self._now[tensor] for tensor in operator.outputs if tensor in self._now)
         changes = operator.kind.endswith(_CHANGE_THEIR_VARIABLES)
         changed = [tensor for tensor in operator.inputs if changes and tensor and tensor in self._now]
         outputs = []
