@@ -1,5 +1,6 @@
 """Operators in which each index of an axis takes its values from some other index."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.gather import SHORT_AXES, gather, grown_axes, tile
+from litenpu.compiler.building.gather import MAX_AXIS, SHORT_AXES, gather, grown_axes, tile
+from litenpu.compiler.layers.resize import Resize, Taps
 from litenpu.compiler.operators import form
 from litenpu.compiler.operators.arithmetic import broadcast_shape
 from litenpu.compiler.operators.form import Option, Shape
@@ -18,6 +20,7 @@ from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
 
+_POSITION_BITS = 10
 NO_BATCHES = Rule(
     "its `batch_dims` must be 0",
     "gather from each part of the batch on its own",
@@ -61,6 +64,30 @@ def _bilinear(operator: Operator, maps: Array, _: Array) -> Any:
         low, high = (maps.take(integers(way(places)), axis) for way in (np.floor, np.ceil))
         maps = low + (high - low) * (places % 1).astype(maps.dtype).reshape(-1, *[1] * (3 - axis))
     return maps
+
+
+def _taps(operator: Operator, axis: int, images: int = 1) -> Taps:
+    """TFLite's positions, which have a rounded step. The rows of a batch lie one below the other."""
+    before, after, one = operator.input(0).shape[axis], operator.output.shape[axis], 1 << _POSITION_BITS
+    SHORT_AXES.require(images * max(before, after) <= MAX_AXIS)
+    ends = 1 if operator.options["align_corners"] and after > 1 else 0
+    step = (one * (before - ends) + (after - ends) // 2) // (after - ends)
+    start = step // 2 - one // 2 if operator.options["half_pixel_centers"] else 0
+    places = (start + step * np.arange(after)).clip(0, one * (before - 1))
+    places = places + one * before * np.arange(images)[:, None]
+    return Taps.at(places.ravel(), _POSITION_BITS, (1, one // math.gcd(step, one), after))
+
+
+def interpolate(operator: Operator, builder: Builder) -> None:
+    source, output = operator.input(0), operator.output
+    if source.shape == output.shape:
+        builder.alias(source, output)
+        return
+    rows, columns = _taps(operator, 1, source.shape[0]), _taps(operator, 2)
+    (before,), (after,) = (
+        builder.array(t, (1, t.shape[0] * t.shape[1], *t.shape[2:])).maps() for t in (source, output)
+    )
+    builder.emit(Resize.between(builder.name, before, after, rows, columns))
 
 
 def _tiled_shape(operator: Operator) -> Shape:
@@ -125,6 +152,11 @@ RECORDS = {
         compute=_bilinear,
         values=Values.AVERAGED,
         bound=monotonic,
+        rules=(SHORT_AXES,),
+        lower=interpolate,
+        note="[Any size](compiler.md#resizes); fastest by a power of two.",
+        departure="Where TFLite's rounded step carries it past the input's edge, the edge is repeated. "
+        "For int16 the result is LiteRT's.",
     ),
     "TILE": replace(
         _REPEAT,

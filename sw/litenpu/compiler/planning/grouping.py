@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Y
+from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Choice, Group, Unfit
 from litenpu.compiler.planning.cutting import choose
+from litenpu.compiler.planning.resizing import is_direct, plan_resize
 from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.config import Config
 
@@ -53,6 +55,8 @@ class Alone:
         """Room for a few rows of each input that comes from DRAM."""
         if isinstance(self.layer, CpuKernel):
             return 0
+        if isinstance(self.layer, Resize) and not is_direct(self.layer):
+            return min(SMALLEST_WORKSPACE + 4 * self.layer.output.extent, config.map_bytes // 2)
         rows = self.layer.reach(Y, 2) + 1
         needs = (min(view.extent, rows * view.row_bytes) for view in self.layer.inputs if remote(view.buffer))
         return min(sum(max(SMALLEST_WORKSPACE, need) for need in needs), config.map_bytes // 2)
@@ -60,5 +64,7 @@ class Alone:
     def plan(self, site: Site) -> Group:
         if isinstance(self.layer, CpuKernel):
             return Group((Choice(self.layer),))
+        if isinstance(self.layer, Resize):
+            return plan_resize(self.layer, site)
         choice = choose(self.layer, site)
         return Group((choice,), site.turns(choice.cuts))

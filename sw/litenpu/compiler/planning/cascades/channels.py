@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from litenpu.compiler.emission.drafts import pieces
 from litenpu.compiler.layers import Buffer, Layer, View
+from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Choice, Group, Location, Turn, Unfit
 from litenpu.compiler.planning.cascades.costs import Costs, Demand
 from litenpu.compiler.planning.cascades.staging import staged
@@ -38,6 +39,8 @@ class ByChannels:
             raise Unfit("other layers use the maps between its own")
         if self.layers[0].function:
             raise Unfit("a function needs whole lines")
+        if any(isinstance(layer, Resize) for layer in self.layers):
+            raise Unfit("a resize takes turns by rows alone")
         for layer in self.layers[1:]:
             own = [_takes_channels(v, written[v.buffer]) for v in layer.inputs if v.buffer in written]
             if not (own and all(own) and layer.depthwise and layer.output.channels == self._channels):

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import Draft, drafts
-from litenpu.compiler.layers import Layer, View, Y
+from litenpu.compiler.layers import Buffer, Layer, View, Y
+from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Location, Plan, Unfit
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
+from litenpu.compiler.planning.resizing import direct_turns, is_direct
 from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.boards import Board
-from litenpu.formats.commands import Compute, Target
+from litenpu.formats.commands import Compute, Region, Target
 
 FRICTION = 0.15
 """The share of the shorter of computing and traffic that does not hide behind the longer."""
@@ -27,8 +29,8 @@ class Cost(NamedTuple):
     cycles: float
     write_cycles: float
     data: Counter[Target]
-    by_rows: float
-    """Its cycles in a form that keeps its rows."""
+    by_rows: tuple[float, float]
+    """The first two in a form that keeps its rows."""
 
 
 class Demand(NamedTuple):
@@ -73,14 +75,16 @@ class Costs:
             data = Counter[Target]()
             for target, blob in {pair for draft in every for pair in draft.blobs.items()}:
                 data[target] += blob.size
-            cycles = by_rows = _cycles(every)
-            writing = sum(draft.cost.write_cycles for draft in every)
+            cycles, writing = _cycles(every), sum(draft.cost.write_cycles for draft in every)
+            by_rows = None
             if isinstance(layer, Layer):
                 writing, output = max(writing, self.moving(layer.output)), layer.output
                 parts = (turn.cut.part.output for turn in group.turns)
-                if output.height > 1 and any(part.row_pitch != output.row_pitch for part in parts):
-                    by_rows = _cycles_by_rows(layer, alone.board) or cycles
-            self.layers.append(Cost(cycles, writing, data, by_rows))
+                if isinstance(layer, Resize):
+                    by_rows = _resize_by_rows(layer, alone.board)
+                elif output.height > 1 and any(part.row_pitch != output.row_pitch for part in parts):
+                    by_rows = _cycles_by_rows(layer, alone.board) or cycles, writing
+            self.layers.append(Cost(cycles, writing, data, by_rows or (cycles, writing)))
         weights = sum(cost.data[Target.WEIGHTS] for cost in self.layers)
         self._memory = alone.board.config.weight_bytes
         self._per_weight = (
@@ -96,8 +100,9 @@ class Costs:
         busy = traffic = 0.0
         weights = 0
         for layer, cost in zip(layers, self.layers[first : first + len(layers)], strict=True):
-            writing = cost.write_cycles if remote(layer.writes) else 0
-            busy, traffic = busy + max(cost.by_rows if by_rows else cost.cycles, writing), traffic + writing
+            cycles, writing = cost.by_rows if by_rows else (cost.cycles, cost.write_cycles)
+            writing *= remote(layer.writes)
+            busy, traffic = busy + max(cycles, writing), traffic + writing
             weights += cost.data[Target.WEIGHTS]
         return Demand(busy, traffic, weights)
 
@@ -134,11 +139,25 @@ def _cycles(every: Sequence[Draft]) -> float:
     return sum(draft.cost.cycles - draft.cost.overhead for draft in every)
 
 
+def _on_chip(layer: Layer, board: Board) -> dict[Buffer, Location]:
+    return dict.fromkeys((*layer.reads, layer.writes), Location(None, 0, "", board.config.map_bytes))
+
+
+def _resize_by_rows(layer: Resize, board: Board) -> tuple[float, float] | None:
+    if not is_direct(layer):
+        return None
+    places = _on_chip(layer, board) | {layer.writes: Location(Region.SCRATCH, 0, "")}
+    turns = direct_turns(layer, range(layer.output.height), Site(board, places, range(0), crowded=False))
+    try:
+        every = list(drafts(turns, places, board))
+    except Unfit:
+        return None
+    return _cycles(every), sum(draft.cost.write_cycles for draft in every)
+
+
 def _cycles_by_rows(layer: Layer, board: Board) -> float | None:
     """From one row, with all its maps on chip."""
-    places = {
-        buffer: Location(None, 0, "", board.config.map_bytes) for buffer in (*layer.reads, layer.writes)
-    }
+    places = _on_chip(layer, board)
     site = Site(board, places, range(0), crowded=False, band=1)
     try:
         return layer.output.height * _cycles(

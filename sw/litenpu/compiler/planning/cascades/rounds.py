@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler.layers import Buffer, Layer, View, Y
+from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Unfit
 
 BANDS = np.array([0.5, 1, 2, 3, 4, 5, 6, 8, 10, 14, 20, 32])
@@ -108,6 +109,12 @@ class Rounds:
         layer = self.layers[use.member]
         if use.view.height == 1:
             return np.full_like(results, use.first)
+        if isinstance(layer, Resize):
+            taps, whole = layer.axes[Y], np.floor(results).astype(np.int64)
+            inside = whole.clip(0, layer.output.height - 1)
+            beyond = (whole - inside) * use.view.height // layer.output.height
+            needed: Rows = taps.last[inside] + beyond if last else taps.first[inside]
+            return use.first + use.step * needed
         image, results = np.divmod(results, layer.image_rows) if layer.images > 1 else (0, results)
         rows = results * (layer.pool.size[Y] * layer.window.stride[Y]) - layer.window.padding[Y]
         rows = rows + layer.reach(Y, 1) - 1 if last else np.maximum(rows, 0)

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from litenpu.compiler.layers import Buffer, Layer, View, Y
+from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Choice, Group, Location, Turn, Unfit, count
 from litenpu.compiler.planning.cascades.costs import Costs, Demand
 from litenpu.compiler.planning.cascades.rounds import Counts, Rounds
 from litenpu.compiler.planning.cascades.staging import check_in_step, staged
 from litenpu.compiler.planning.cutting import choose
 from litenpu.compiler.planning.grouping import Remote
+from litenpu.compiler.planning.resizing import DIRECT, direct_turns, is_direct
 from litenpu.compiler.planning.sizing import Site, group_bytes
 from litenpu.formats.commands import Target, memory_bytes
 from litenpu.formats.config import Config
@@ -61,6 +63,8 @@ class ByRows:
         """Raises Unfit for what rules out any longer cascade too."""
         if any(len(layer.inputs) > 1 and layer.pool_mode for layer in self.layers):
             raise Unfit("a pool over several inputs cannot stop at the end of a ring")
+        if any(isinstance(layer, Resize) and not is_direct(layer) for layer in self.layers):
+            raise Unfit("a resize whose weights seldom repeat needs tall tiles")
         if sum(bool(cost.data[Target.TABLES]) for cost in self._own) > config.tables:
             raise Unfit("its tables do not fit together")
         for target in (Target.WEIGHTS, Target.CONSTANTS):
@@ -94,12 +98,19 @@ class ByRows:
             self.layers, rounds.layers[len(loads) :], rounds.tallest[way.band, len(loads) :], strict=True
         )
         choices = tuple(
-            replace(choose(member, replace(site, band=int(rows))), layer=layer)
+            Choice(layer, (), (DIRECT.name,))
+            if isinstance(layer, Resize)
+            else replace(choose(member, replace(site, band=int(rows))), layer=layer)
             for layer, member, rows in members
         )
         _check_data(choices, site.board.config)
         why = f"in a cascade {self}, which makes {count(int(rounds.tallest[way.band, -1]), 'row')} a round"
-        return Group(choices, tuple(_turns(choices, loads, rounds, way)), rings, why)
+        turns = tuple(_turns(choices, loads, rounds, way, site))
+        choices = tuple(
+            replace(choice, cuts=choice.cuts or tuple(turn.cut for turn in turns if turn.member == member))
+            for member, choice in enumerate(choices)
+        )
+        return Group(choices, turns, rings, why)
 
     def _best(self, remote: Remote, room: int) -> tuple[Demand, _Layout, _Way]:
         if any(map(remote, self._kept)):
@@ -123,6 +134,9 @@ class ByRows:
             for use in rounds.ends(member):
                 laps = layer.output.height * use.step / rounds.slots[use.view.buffer]
                 turns[:, member] += np.maximum(0, laps - 1) * (1 - 1 / rounds.tallest[:, member])
+            if isinstance(layer, Resize):
+                down, along = layer.phase_counts
+                turns[:, member] *= np.minimum(rounds.tallest[:, member], down) * along
         portion = self._costs.board.config.weight_bytes // PASS_SHARE
         passes = [1 + cost.data[Target.WEIGHTS] // portion for cost in self._own]
         commands = turns @ ([0.3] * len(loads) + passes) - len(layers)
@@ -147,7 +161,9 @@ class ByRows:
         return _Layout(loads, rounds, ways)
 
 
-def _turns(choices: Sequence[Choice], loads: Sequence[Layer], rounds: Rounds, way: _Way) -> Iterator[Turn]:
+def _turns(
+    choices: Sequence[Choice], loads: Sequence[Layer], rounds: Rounds, way: _Way, site: Site
+) -> Iterator[Turn]:
     """Loaded rows come with the next turn that reads their ring, unless later ones have taken their slots."""
     waiting = defaultdict[Layer, list[range]](list)
 
@@ -165,9 +181,10 @@ def _turns(choices: Sequence[Choice], loads: Sequence[Layer], rounds: Rounds, wa
         if member < len(loads):
             waiting[layer].append(rows)
             continue
-        for cut in choices[member - len(loads)].cuts:
+        own = [Turn(0, cut, rows) for cut in choices[member - len(loads)].cuts]
+        for turn in direct_turns(layer, rows, site) if isinstance(layer, Resize) else own:
             brings = tuple(pair for load in loads if load.writes in layer.reads for pair in bring(load))
-            yield Turn(member - len(loads), cut, rows, brings)
+            yield Turn(member - len(loads), turn.cut, turn.rows, brings)
 
 
 def _check_data(choices: Sequence[Choice], config: Config) -> None:
@@ -177,7 +194,7 @@ def _check_data(choices: Sequence[Choice], config: Config) -> None:
     needs = [(cut, group_bytes(cut.part, cut.steps, config)) for cut in cuts]
     for target in (Target.WEIGHTS, Target.CONSTANTS, Target.SEGMENTS):
         sizes = [len(groups) * need[target] for cut, need in needs for groups in cut.passes]
-        _check_fit(target, sum(sizes), max(sizes), config)
+        _check_fit(target, sum(sizes), max(sizes, default=0), config)
 
 
 def _check_fit(target: Target, total: int, largest: int, config: Config) -> None:
