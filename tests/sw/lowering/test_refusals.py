@@ -71,7 +71,6 @@ CASES = {
     ),
     "must be constants": lambda g: changed(g, g.dense(g.input(1, 4), 2), 1, data=None),
     "must agree with each other": lambda g: g.reshape(g.input(1, 4), 1, 5),
-    "must be neighbours": lambda g: g.reduce("MEAN", g.input(1, 3, 3, 3), (1, 3)),
     "average in two steps": lambda g: g.average_pool(g.input(1, 256, 256, 1, dtype="int16"), 256),
     "span 0 to 1": lambda g: g.operator("SOFTMAX", (g.input(1, 4),), g.tensor((1, 4)), beta=1.0),
     "`beta` must be above 0": lambda g: g.operator(

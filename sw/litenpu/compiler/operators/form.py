@@ -23,6 +23,8 @@ class Operand:
     role: Role
     ranks: Container[int] = range(MAX_RANK + 1)
     optional: bool = False
+    varies: bool = False
+    """Whether it may depend on the input all the same."""
 
 
 MAP, IMAGE, ROWS = Operand("map"), Operand("map", [4]), Operand("map", range(1, MAX_RANK + 1))

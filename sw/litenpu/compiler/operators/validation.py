@@ -82,11 +82,11 @@ def _check_operand(tensor: Tensor | None, operand: Operand, name: str, record: R
     if tensor is None:
         expect(operand.optional, f"it lacks {name}")
         return
-    CONSTANT_PARAMETERS.require(operand.role in ("map", "state") or tensor.data is not None)
+    CONSTANT_PARAMETERS.require(operand.role in ("map", "state") or operand.varies or tensor.data is not None)
     may_be_empty = operand.role == "indices" or record.folds is not None
     is_filled = tensor.size or may_be_empty
     expect(is_filled and len(tensor.shape) in operand.ranks, f"{name} has shape {tensor.shape}")
-    expect(tensor.dtype.kind in ("i" if operand.role == "indices" else "iuf"), f"{name} is {tensor.dtype}")
+    expect(tensor.dtype.kind in ("i" if operand.role == "indices" else "iufb"), f"{name} is {tensor.dtype}")
 
 
 def _is_allowed(value: Any, option: Option) -> bool:
