@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
+from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.gather import tile
-from litenpu.compiler.layers import View
+from litenpu.compiler.layers import Scale, View
+from litenpu.formats.fixed_point import Integers, scale_twice
 from litenpu.graph import Operator, Tensor
 
 SMALLEST_IMAGE = 128
@@ -14,21 +16,48 @@ SMALLEST_IMAGE = 128
 
 
 def operand_views(operator: Operator, builder: Builder) -> tuple[View, View]:
-    """Each of the two operands in the output's shape, or as one pixel in all or for each image of a batch."""
-    left, right, shape = operator.input(0), operator.input(1), operator.output.shape
-    return _spread(builder, left, shape or (1,)), _spread(builder, right, shape or (1,))
+    left, right = (builder.array(operator.input(position)) for position in (0, 1))
+    return spread(builder, left, operator.output), spread(builder, right, operator.output)
 
 
-def _spread(builder: Builder, tensor: Tensor, shape: tuple[int, ...]) -> View:
-    own = (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
-    if tensor.size == own[-1]:
+def spread(builder: Builder, operand: Array, output: Tensor) -> View:
+    """A dense operand in the output's shape, or as one pixel in all or for each image of a batch."""
+    shape, buffer, itemsize = output.shape or (1,), operand.buffer, operand.itemsize
+    own = (1,) * (len(shape) - len(operand.shape)) + operand.shape
+    if math.prod(own) == own[-1]:
         own, shape = own[-1:], shape[-1:]
     if own == shape:
-        return builder.array(tensor, own).view()
+        return Array.dense(buffer, itemsize, own).view()
     if own == (shape[0], *(1 for _ in shape[2:]), shape[-1]) and math.prod(shape[1:]) >= SMALLEST_IMAGE:
-        return builder.array(tensor, (1, own[0], 1, own[-1])).maps()[0]
-    if tensor.data is not None:
-        return builder.constant(np.broadcast_to(tensor.data.astype(tensor.dtype).reshape(own), shape)).view()
-    spread = builder.temporary(tensor.dtype.itemsize, shape)
-    tile(builder, builder.array(tensor, own), spread)
-    return spread.view()
+        return Array.dense(buffer, itemsize, (1, own[0], 1, own[-1])).maps()[0]
+    if buffer.data is not None:
+        values = np.frombuffer(buffer.data, f"<i{itemsize}").reshape(own)
+        return builder.constant(np.broadcast_to(values, shape)).view()
+    result = builder.temporary(itemsize, shape)
+    tile(builder, Array.dense(buffer, itemsize, own), result)
+    return result.view()
+
+
+def outcomes(sums: Integers, scale: Scale) -> Integers:
+    """What a scale that rounds twice makes of sums that include its bias."""
+    return (scale_twice(sums, scale.multiplier, scale.shift) + scale.zero_point).clip(scale.low, scale.high)
+
+
+def look_up_pairs(operator: Operator, builder: Builder, levels: Integers) -> bool:
+    """Use a table if only one value varies: beside a constant, or in two functions of it, as in swish.
+
+    `levels` has the result for each pair of int8 operands.
+    """
+    origins: set[Tensor] = set()
+    indices = []
+    for operand in (operator.input(0), operator.input(1)):
+        if operand.data is not None and operand.size == 1:
+            indices.append(np.full(256, operand.data.item()))
+        else:
+            origin, table = builder.as_function(operand)
+            origins.add(origin)
+            indices.append(table)
+    if len(origins) == 1:
+        builder.look_up(levels[indices[0], indices[1]], origins.pop(), operator.output)
+        return True
+    return False

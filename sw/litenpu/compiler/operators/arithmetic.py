@@ -6,22 +6,26 @@ from itertools import zip_longest
 import numpy as np
 
 from litenpu.compiler.building import scales
-from litenpu.compiler.building.broadcast import operand_views
+from litenpu.compiler.building.broadcast import look_up_pairs, operand_views, outcomes
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import INT8_VALUES
-from litenpu.compiler.layers import Scale, View
+from litenpu.compiler.layers import Layer, Scale, View, Window
 from litenpu.compiler.operators import ranges
+from litenpu.compiler.operators.division import divide
 from litenpu.compiler.operators.form import FUSED, MAP, Option, Shape
 from litenpu.compiler.operators.linear_fit import fit_sum
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges
 from litenpu.compiler.operators.record import INT8, Record, Values, of_shapes, plain
 from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
-from litenpu.formats.fixed_point import Integers, scale_twice, split_multiplier
+from litenpu.formats.fixed_point import Integers, integers, scale_twice, split_multiplier
 from litenpu.graph import Operator, Tensor
 
 _HEADROOM = {1: 20, 2: 15}
 """Bits that TFLite shifts the operands of a sum left by, for each element size."""
+
+MAX_OUTER = 512
+"""Most factors that become weights, which pays if there are more results than that."""
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -67,7 +71,7 @@ def _sum_bound(operator: Operator, values: Ranges, compute: Compute) -> Range:
 
 
 @dataclass(frozen=True)
-class _Term:
+class Term:
     """An operand of a sum. TFLite shifts it left by `headroom`, and scales it by `gain`, at most a half."""
 
     tensor: Tensor
@@ -79,13 +83,17 @@ class _Term:
         return scale_twice(values - self.tensor.zero_point << self.headroom, *split_multiplier(self.gain))
 
 
+def terms_of(operator: Operator, headroom: int, sign: int) -> tuple[tuple[Term, Term], float]:
+    """The two operands, the second with `sign`, and the scale that they are brought to."""
+    left, right = operator.input(0), operator.input(1)
+    unit = 2 * max(left.scale, right.scale)
+    return (Term(left, 1, left.scale / unit, headroom), Term(right, sign, right.scale / unit, headroom)), unit
+
+
 def add(operator: Operator, builder: Builder) -> None:
     left, right, output = operator.input(0), operator.input(1), operator.output
-    headroom, unit = _HEADROOM[output.dtype.itemsize], 2 * max(left.scale, right.scale)
-    terms = (
-        _Term(left, 1, left.scale / unit, headroom),
-        _Term(right, -1 if operator.kind == "SUB" else 1, right.scale / unit, headroom),
-    )
+    headroom = _HEADROOM[output.dtype.itemsize]
+    terms, unit = terms_of(operator, headroom, -1 if operator.kind == "SUB" else 1)
     gain = unit / ((1 << headroom) * output.scale)
     scales.MODERATE_GAIN.require(gain < 1)
     scale = scales.output_scale(output, gain, 0, scales.activation_of(operator))
@@ -93,8 +101,8 @@ def add(operator: Operator, builder: Builder) -> None:
     levels = None
     if output.dtype == np.int8:
         first, second = (term.sign * term.scaled(INT8_VALUES) for term in terms)
-        levels = _levels(first[:, None] + second, scale)
-        if _look_up(operator, builder, levels):
+        levels = outcomes(first[:, None] + second, scale)
+        if look_up_pairs(operator, builder, levels):
             return
 
     views = operand_views(operator, builder)
@@ -104,30 +112,9 @@ def add(operator: Operator, builder: Builder) -> None:
         _add_with_residue(builder, terms, views, scale, output)
 
 
-def _levels(sums: Integers, scale: Scale) -> Integers:
-    return (scale_twice(sums, scale.multiplier, scale.shift) + scale.zero_point).clip(scale.low, scale.high)
-
-
-def _look_up(operator: Operator, builder: Builder, levels: Integers) -> bool:
-    """Use a table if only one value varies: beside a constant, or in two functions of it, as in swish."""
-    origins: set[Tensor] = set()
-    indices = []
-    for operand in (operator.input(0), operator.input(1)):
-        if operand.data is not None and operand.size == 1:
-            indices.append(np.full(256, operand.data.item()))
-        else:
-            origin, table = builder.as_function(operand)
-            origins.add(origin)
-            indices.append(table)
-    if len(origins) == 1:
-        builder.look_up(levels[indices[0], indices[1]], origins.pop(), operator.output)
-        return True
-    return False
-
-
 def _add_in_one_pass(
     builder: Builder,
-    terms: tuple[_Term, _Term],
+    terms: tuple[Term, Term],
     views: tuple[View, View],
     levels: Integers,
     scale: Scale,
@@ -149,7 +136,7 @@ def _add_in_one_pass(
 
 
 def _add_with_residue(
-    builder: Builder, terms: tuple[_Term, _Term], views: tuple[View, View], scale: Scale, output: Tensor
+    builder: Builder, terms: tuple[Term, Term], views: tuple[View, View], scale: Scale, output: Tensor
 ) -> None:
     """The major term's gain is exactly a half. The minor one is a whole multiple and a rounded residue."""
     major, minor = terms
@@ -178,36 +165,70 @@ def multiply(operator: Operator, builder: Builder) -> None:
     if output.dtype == np.int8:
         products = np.outer(INT8_VALUES - left.zero_point, INT8_VALUES - right.zero_point)
         scales.MODERATE_GAIN.require(gain < 1 << 14)
-        if _look_up(operator, builder, _levels(products, scale)):
+        if look_up_pairs(operator, builder, outcomes(products, scale)):
+            return
+    for source, factors in (left, right), (right, left):
+        is_outer = source.size * factors.size == output.size and factors.shape[-1:] == (factors.size,)
+        if (
+            is_outer
+            and factors.data is not None
+            and 1 < factors.size <= MAX_OUTER < source.size * factors.size
+        ):
+            _multiply_out(builder, source, factors, scale, output)
             return
     first, second = operand_views(operator, builder)
     terms = [(first, -right.zero_point), (second, -left.zero_point)]
     builder.combine(terms, scale, builder.view(output), product=True)
 
 
-def _has_one_bound(operator: Operator) -> bool:
-    operands = operator.input(0), operator.input(1)
-    alike = {(tensor.scale, tensor.zero_point) for tensor in (*operands, operator.output)}
-    return len(alike) == 1 and any(tensor.data is not None and tensor.size == 1 for tensor in operands)
+def _multiply_out(builder: Builder, source: Tensor, factors: Tensor, scale: Scale, output: Tensor) -> None:
+    """A value for each pixel times a constant for each channel is a convolution of one channel."""
+    weights = integers(factors.values).reshape(-1, 1, 1, 1) - factors.zero_point
+    bounds, bias = (scale.low, scale.high), -source.zero_point * weights
+    scale = scales.make_scale(bias, scale.multiplier, scale.shift, scale.rounding, bounds, scale.zero_point)
+    pixels = builder.array(source, (*output.shape[:-1], 1)).view()
+    builder.emit(Layer.convolution(builder.name, pixels, builder.view(output), scale, Window(), weights))
 
 
-ONE_BOUND = Rule(
-    "one operand must be a single constant, and both must be quantised like the output",
-    "write max(a, b) as a + relu(b - a)",
-    _has_one_bound,
+def add_many(operator: Operator, builder: Builder) -> None:
+    """TFLite Micro starts from an operand that is 0, and takes the zero point off that too."""
+    sources, output = [tensor for tensor in operator.inputs if tensor], operator.output
+    unit = 1 << _HEADROOM[1] - 1
+    gain = sources[0].scale / (unit * output.scale)
+    scales.MODERATE_GAIN.require(gain < 1)
+    scale = scales.output_scale(output, gain, -(len(sources) + 1) * unit * sources[0].zero_point)
+    builder.combine([(builder.view(source), unit) for source in sources], scale, builder.view(output))
+
+
+def _common_shape(operator: Operator) -> Shape:
+    expect(len({tensor and tensor.shape for tensor in operator.inputs}) == 1, "its operands' shapes differ")
+    return operator.input(0).shape
+
+
+ALIKE = Rule(
+    "its operands must all be quantised alike",
+    "add them two at a time",
+    lambda operator: len({(tensor.scale, tensor.zero_point) for tensor in operator.inputs if tensor}) == 1,
 )
 
 
-def clip(operator: Operator, builder: Builder) -> None:
-    bound, source = sorted(
-        (operator.input(0), operator.input(1)), key=lambda tensor: (tensor.size, tensor.data is None)
-    )
-    low, high = scales.limits(source.dtype.itemsize)
-    bounds = (bound.values.item(), high) if operator.kind == "MAXIMUM" else (low, bound.values.item())
-    if source.dtype == np.int8:
-        builder.look_up(INT8_VALUES.clip(*bounds), source, operator.output)
-    else:
-        builder.apply(scales.unit_scale(bounds), source, operator.output)
+def limit(operator: Operator, builder: Builder) -> None:
+    """The excess of the second operand over the first fits the type, if it counts from the lowest value."""
+    output, is_maximum = operator.output, operator.kind == "MAXIMUM"
+    low, high = bounds = scales.limits(output.dtype.itemsize)
+    if output.dtype == np.int8:
+        pick = np.maximum if is_maximum else np.minimum
+        if look_up_pairs(operator, builder, pick.outer(INT8_VALUES, INT8_VALUES)):
+            return
+    bound, source = sorted((operator.input(0), operator.input(1)), key=lambda t: (t.size, t.data is None))
+    if bound.data is not None and bound.size == 1:
+        bounds = (bound.data.item(), high) if is_maximum else (low, bound.data.item())
+        builder.apply(scales.unit_scale(bounds), source, output)
+        return
+    first, second = operand_views(operator, builder)
+    excess = builder.combine([(second, 1), (first, -1)], scales.unit_scale(bounds, low))
+    base, sign = (first, 1) if is_maximum else (second, -1)
+    builder.combine([(base, 1), (excess, sign)], scales.unit_scale(bounds, -sign * low), builder.view(output))
 
 
 SMALL_SLOPES = Rule(
@@ -224,9 +245,9 @@ def prelu(operator: Operator, builder: Builder) -> None:
     scales.MODERATE_GAIN.require(gain < 1 << 14)
     falling = scales.output_scale(output, gain, zero * slopes.zero_point)
     values = INT8_VALUES - zero
-    above = _levels(values, scales.output_scale(output, source.scale / output.scale, 0))
-    below = _levels(np.outer(values, INT8_VALUES - slopes.zero_point), falling)
-    if _look_up(operator, builder, np.where(values[:, None] < 0, below, above[:, None])):
+    above = outcomes(values, scales.output_scale(output, source.scale / output.scale, 0))
+    below = outcomes(np.outer(values, INT8_VALUES - slopes.zero_point), falling)
+    if look_up_pairs(operator, builder, np.where(values[:, None] < 0, below, above[:, None])):
         return
     first, second = operand_views(operator, builder)
     scale = replace(falling, table=above.astype(np.int8), threshold=zero)
@@ -245,7 +266,7 @@ _ARITHMETIC = replace(
 _SUM = replace(
     _ARITHMETIC, options={**FUSED, "pot_scale_int16": Option(bool, True)}, bound=_sum_bound, lower=add
 )
-_LIMIT = replace(BINARY, values=Values.JOINED, rules=(ONE_BOUND,), lower=clip)
+_LIMIT = replace(BINARY, values=Values.JOINED, lower=limit, note="Of the stored numbers, as in TFLite Micro.")
 RECORDS = {
     "ADD": replace(_SUM, compute=plain(np.add)),
     "SUB": replace(_SUM, compute=plain(np.subtract)),
@@ -255,6 +276,29 @@ RECORDS = {
         bound=lambda op, *rest: (ranges.monotonic if _affine(op) else ranges.compounding)(op, *rest),
         finest=lambda op, steps: op.input(0).scale * op.input(1).scale * steps**2 / 2**29,
         lower=multiply,
+    ),
+    "DIV": replace(
+        BINARY,
+        options=FUSED,
+        compute=plain(np.divide),
+        bound=lambda op, *rest: ranges.UNBOUNDED if op.input(1).data is None else ranges.monotonic(op, *rest),
+        finest=lambda op, _: op.input(0).scale / op.input(1).scale / 2**20,
+        types=INT8,
+        rules=(scales.FUSED_ACTIVATION,),
+        lower=divide,
+        departure="Where TFLite Micro stops at a divisor of 0, the result saturates, and 0 / 0 is 0. "
+        "A quotient far below a step is 0, where its shift overflows.",
+    ),
+    "ADD_N": Record(
+        operands=(MAP, MAP),
+        repeats=True,
+        shape=_common_shape,
+        compute=lambda _, *operands: sum(operands),
+        elementwise=True,
+        types=INT8,
+        rules=(ALIKE,),
+        lower=add_many,
+        note="As in TFLite Micro, the zero point is taken off once too often.",
     ),
     "MAXIMUM": replace(_LIMIT, compute=plain(np.maximum)),
     "MINIMUM": replace(_LIMIT, compute=plain(np.minimum)),
