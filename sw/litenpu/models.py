@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler import compile_graph, retarget
-from litenpu.compiler.lowering import needs_calibration
+from litenpu.compiler.lowering import has_floats, needs_calibration
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES, about, read_file
 from litenpu.formats.boards import Board
@@ -40,8 +40,16 @@ class Source:
     def compile(self, board: Board, *, fuse: bool = True) -> Image:
         with about(self.path):
             if self.image is not None and fuse:
-                return retarget(self.image, board)
-            return compile_graph(self.graph, board, fuse=fuse)
+                image = retarget(self.image, board)
+            else:
+                image = compile_graph(self.graph, board, fuse=fuse)
+        for part, time in ((image.head, "before"), (image.tail, "after")):
+            if part and (kinds := dict.fromkeys(operator.kind for operator in part.operators)):
+                log.warning(
+                    "The host computes %s %s the device runs. Cycle counts and C arrays leave that out.",
+                    *(", ".join(kinds), time),
+                )
+        return image
 
 
 def prepare_model(
@@ -51,11 +59,11 @@ def prepare_model(
     if bits not in (8, 16):
         raise InputError(f"Activations cannot have {bits} bits; choose 8 or 16.")
     source = read_model(path)
-    if not needs_calibration(source.graph):
+    with about(path):
+        is_ready = not (needs_calibration(source.graph) if samples is None else has_floats(source.graph))
+    if is_ready or source.image:
         if samples is not None or bits != 8:
-            log.warning(
-                "%s is quantised already, wholly or in part, so --calibrate and --bits have no effect.", path
-            )
+            log.warning("%s runs as it is quantised, so --calibrate and --bits have no effect.", path)
         return source
     if samples is None:
         with about(path):

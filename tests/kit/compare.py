@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from litenpu.client.session import Session
 from litenpu.compiler import compile_graph
 from litenpu.compiler.lowering import lower
 from litenpu.emulator import Emulator
@@ -12,9 +13,8 @@ from tests.kit.oracle import Oracle, sample_inputs
 
 def run_graph(graph, samples, board=BOARDS[DEFAULT_BOARD]):
     """For each list of inputs, the outputs of the compiled graph on the emulator."""
-    image, device = compile_graph(graph, board), Emulator(board)
-    handle = device.load(image.device)
-    return [image.unpack_outputs(device.run(handle, image.pack_inputs(arrays)).output) for arrays in samples]
+    session = Session.load(Emulator(board), compile_graph(graph, board))
+    return [session.run(arrays).outputs for arrays in samples]
 
 
 def assert_outputs(graph, samples, expected):

@@ -18,7 +18,7 @@ def verify(session: Session, arrays: Sequence[NDArray[Any]], result: Result) -> 
     `result` is what the device gave for `arrays` when it ran without stopping.
     """
     reference = Session.load(Emulator(session.device.board), session.image)
-    inputs = session.image.pack_inputs(arrays)
+    inputs = session.pack(arrays)
     layers = session.image.layers
     for number, layer in enumerate(layers, 1):
         found, expected = (_layer_output(each, layer, inputs) for each in (session, reference))

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from litenpu.client.targets import LOCAL_TARGETS, open_device
+from litenpu.compiler.host import evaluate
 from litenpu.formats.boards import Board
 from litenpu.formats.device import Device
 from litenpu.image import Image
@@ -38,8 +39,15 @@ class Session:
         return cls(device, image, device.load(image.device))
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> Result:
-        reply = self.device.run(self.handle, self.image.pack_inputs(arrays))
-        return Result(tuple(self.image.unpack_outputs(reply.output)), reply.cycles, reply.warm)
+        reply = self.device.run(self.handle, self.pack(arrays))
+        outputs = self.image.unpack_outputs(reply.output)
+        if self.image.tail:
+            outputs = evaluate(self.image.tail, [*outputs, *arrays])
+        return Result(tuple(outputs), reply.cycles, reply.warm)
+
+    def pack(self, arrays: Sequence[NDArray[Any]]) -> bytes:
+        """The input region for the model's inputs."""
+        return self.image.pack_inputs(evaluate(self.image.head, arrays) if self.image.head else arrays)
 
     def reset(self) -> None:
         """Make the next run the model's first step."""

@@ -1,6 +1,6 @@
 """From an integer graph to an image for one core, through four forms: graph, layers, plan and commands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litenpu.compiler import describe
 from litenpu.compiler.assemble import assemble
@@ -52,7 +52,7 @@ def compile_network(
     layers, allocations = tuple(describe.layers(plan, code)), tuple(describe.allocations(plan, code))
     order = tuple(describe.order(code))
     image = Image(board.config, device, inputs, outputs, layers, graph, tensors, allocations, order=order)
-    return Compilation(network, plan, code, image)
+    return Compilation(network, plan, code, replace(image, head=network.head, tail=network.tail))
 
 
 def compile_graph(graph: Graph, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Image:

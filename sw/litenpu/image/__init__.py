@@ -130,6 +130,9 @@ class Image:
     order: tuple[int, ...] = ()
     """The layer of each COMPUTE command, in the order in which they run."""
     version: int = VERSION
+    head: Graph | None = None
+    tail: Graph | None = None
+    """What the host computes, as in `compiler.host`. With them, the ports are not the model's own."""
 
     def suits(self, config: Config) -> bool:
         """Whether this LiteNPU can use it on such a core as it is. If not, it must be compiled again."""
@@ -170,6 +173,8 @@ class Image:
             outputs=_store_ports(self.outputs, numbers),
             intermediates=_store_ports(self.tensors, numbers),
             notes=schema.encode({name: getattr(self, name) for name in _NOTES}),
+            head=model.store_part(self.head),
+            tail=model.store_part(self.tail),
         )
         return self.device + schema.write(host)
 
@@ -197,6 +202,8 @@ class Image:
                 graph=model.load_graph(host.model, tensors),
                 tensors=_load_ports(host.intermediates, tensors),
                 version=header.version,
+                head=model.load_part(host.head),
+                tail=model.load_part(host.tail),
                 **_load_notes(host.notes),
             )
             image._check()
@@ -208,7 +215,9 @@ class Image:
         """Raise ValueError unless the ports agree with the graph, and everything lies in its region."""
         header = HEADER.unpack(self.device)
         sizes = region_sizes(header)
-        for ports, tensors in ((self.inputs, self.graph.inputs), (self.outputs, self.graph.outputs)):
+        inputs = self.head.outputs if self.head else self.graph.inputs
+        outputs = self.tail.inputs[: -len(self.graph.inputs)] if self.tail else self.graph.outputs
+        for ports, tensors in ((self.inputs, inputs), (self.outputs, outputs)):
             owns = (port.outer or port for port in ports)
             if [(own.shape, own.dtype) for own in owns] != [(t.shape, t.dtype) for t in tensors]:
                 raise ValueError("its ports are not those of its model")
@@ -230,7 +239,8 @@ class Image:
 _NOTES = {
     field.name: field.type
     for field in fields(Image)
-    if field.name not in ("config", "device", "inputs", "outputs", "graph", "tensors", "version")
+    if field.name
+    not in ("config", "device", "inputs", "outputs", "graph", "tensors", "version", "head", "tail")
 }
 """The compiler's account of its work. It is stored as it is declared above, and may change at any time."""
 

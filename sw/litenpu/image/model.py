@@ -90,6 +90,14 @@ def load_graph(stored: schema.Model, tensors: Sequence[Tensor]) -> Graph:
     return Graph(some(stored.inputs), some(stored.outputs), operators, states)
 
 
+def store_part(graph: Graph | None) -> schema.Model | None:
+    return None if graph is None else store_graph(graph, number_tensors(graph, ()))
+
+
+def load_part(stored: schema.Model | None) -> Graph | None:
+    return None if stored is None else load_graph(stored, list(map(load_tensor, stored.tensors)))
+
+
 def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:
     if index >= len(tensors):
         raise ValueError(f"it has no tensor {index}")

@@ -92,10 +92,14 @@ class Host(Record, kw_only=True):
 
     core: Annotated[dict[str, int], _doc("The configuration's fields, as above.")]
     model: Annotated[Model, _doc("What the image computes.")]
-    inputs: Annotated[tuple[Port, ...], _doc("One for each of the model's.")]
-    outputs: Annotated[tuple[Port, ...], _doc("Likewise.")]
+    inputs: Annotated[tuple[Port, ...], _doc("One for each of the model's, or of the head's outputs.")]
+    outputs: Annotated[tuple[Port, ...], _doc("One for each of the model's, or the tail's first inputs.")]
     intermediates: Annotated[tuple[Port, ...], _doc("Every layer's result, if compiled without fusion.")]
     notes: Annotated[bytes, _doc("The compiler's account of its layers: see below.")]
+    head: Annotated[Model | None, _doc("What the host computes first, from the model's inputs.")] = None
+    tail: Annotated[Model | None, _doc("What it computes last, from the ports and the model's inputs.")] = (
+        None
+    )
 
 
 RECORDS = (Host, Model, Operator, State, Tensor, Quantisation, Port)

@@ -153,12 +153,12 @@ def in_floats(graph):
 
 def is_refused(graph):
     """Like `refuses`, with calibration for a float graph."""
-    if needs_calibration(graph) and sum(tensor.size for tensor in tensors_of(graph)) < 100_000:
-        rows = [np.random.default_rng(0).random((1, *tensor.shape), np.float32) for tensor in graph.inputs]
-        try:
+    try:
+        if needs_calibration(graph) and sum(tensor.size for tensor in tensors_of(graph)) < 100_000:
+            rows = [np.random.default_rng(0).random((1, *each.shape), np.float32) for each in graph.inputs]
             graph, _ = calibrate(graph, of_rows(rows, Reader(graph.inputs, Pixels())), 8)
-        except InputError:
-            return True
+    except InputError:
+        return True
     return refuses(graph, run=False)
 
 

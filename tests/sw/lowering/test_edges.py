@@ -40,7 +40,7 @@ def test_between_int8_and_int16():
 @pytest.mark.parametrize("gain", [0.0013, 0.4, 0.5, 0.99999, 1, 1.7, 256, 9000.3])
 def test_int32_outputs(dtype, gain):
     values = np.arange(-32768, 32768).astype(dtype)[np.newaxis]
-    for zero_point, offset in (0, 0), (0, -123456):
+    for zero_point, offset in (0, 0), (values.min(), 0), (values.max(), -123456):
         g = GraphBuilder(0, dtype)
         x = g.input(*values.shape, zero_point=int(zero_point))
         scale = Quantisation((x.scale / gain,), (offset,))

@@ -24,21 +24,6 @@ def changed(g, output, position, **changes):
     return output
 
 
-def float_dense(g, weights):
-    x = g.input(1, 8, dtype="float32")
-    return g.operator("FULLY_CONNECTED", (x, weights, None), g.tensor((1, 4), dtype="float32"))
-
-
-def float16_model(g):
-    halves = replace(g.constant(4, 8), dtype=np.dtype("float16"), quantisation=None)
-    return float_dense(g, g.operator("DEQUANTIZE", (halves,), g.tensor((4, 8), dtype="float32")))
-
-
-def float_output_that_is_read(g):
-    real = g.operator("DEQUANTIZE", (g.input(1, 8),), g.tensor((1, 8), dtype="float32"))
-    return g.quantize(real)
-
-
 def clamped_shape_arithmetic(g):
     shape = g.tensor((1,), dtype="int32")
     g.operator("ADD", (g.indices([-5]), g.indices([4])), shape, fused_activation_function="RELU")
@@ -53,10 +38,6 @@ def heavy_dense(g, features, dtype="int8", bias="default"):
 
 
 CASES = {
-    "dynamic-range models": lambda g: float_dense(g, g.constant(4, 8)),
-    "float16 models": float16_model,
-    "uint8 inside": lambda g: g.max_pool(g.input(1, 4, 4, 2, dtype="uint8"), 2),
-    "an output that nothing reads": float_output_that_is_read,
     "TANH.*runs on int8 or int16, not int32": lambda g: g.operator(
         "TANH", (g.quantize(g.input(1, 4), dtype="int32", scale=1),), g.tensor((1, 4), dtype="int32")
     ),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from litenpu.compiler.layers.layer import Layer
 from litenpu.compiler.layers.views import Buffer
 from litenpu.formats.image import StepKind
-from litenpu.graph import Tensor
+from litenpu.graph import Graph, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,9 @@ class Network:
     layers: tuple[Layer | CpuKernel, ...]
     tensors: tuple[Binding, ...] = ()
     states: tuple[Carry, ...] = ()
+    head: Graph | None = None
+    tail: Graph | None = None
+    """What the host computes, as in `compiler.host`."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.layers))

@@ -7,18 +7,19 @@ import numpy as np
 
 from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.host import Parts, divide, float_operators
 from litenpu.compiler.layers import Binding, Buffer, Carry, CpuKernel, Network
-from litenpu.compiler.lowering.admission import NO_FLOAT, admit, float_rule
+from litenpu.compiler.lowering.admission import NO_FLOAT, admit
 from litenpu.compiler.lowering.fusion import fuse_layers
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.record import Place
 from litenpu.compiler.passes import simplify
-from litenpu.compiler.rules import Refusal, Rule, expect
+from litenpu.compiler.rules import Refusal, expect
 from litenpu.errors import InputError
 from litenpu.formats.config import Config
 from litenpu.graph import Graph, Operator, State, Tensor
 
-__all__ = ["Verdict", "check", "lower", "needs_calibration", "refuse_first"]
+__all__ = ["Verdict", "check", "has_floats", "lower", "needs_calibration", "refuse_first"]
 
 DEFAULT_CORE = Config()
 """The core decides only whether an operator runs on the CPU, and never whether it can run."""
@@ -42,12 +43,13 @@ class Verdict:
 
 def check(graph: Graph, config: Config = DEFAULT_CORE) -> list[Verdict]:
     """A verdict for each operator of the graph, from lowering it."""
-    return _lower_operators(graph, config, fuse=True)[1]
+    return _lower_operators(graph, divide(simplify(graph)), config)[1]
 
 
 def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> Network:
     """Without `fuse`, the result of every operator stands in a buffer of its own."""
-    builder, verdicts = _lower_operators(graph, config, fuse)
+    parts = divide(simplify(graph, fuse=fuse))
+    builder, verdicts = _lower_operators(graph, parts, config)
     refuse_first(verdicts)
 
     inputs = [_bind(builder, tensor) for tensor in builder.graph.inputs]
@@ -57,12 +59,19 @@ def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> 
     layers = fuse_layers(builder.layers, results) if fuse else builder.layers
     computed = {layer.writes for layer in layers}
     tensors = (Binding(tensor, buffer) for tensor, buffer in builder.buffers.items() if buffer in computed)
-    return Network(tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors), states)
+    return Network(
+        tuple(inputs), tuple(outputs), tuple(layers), tuple(tensors), states, parts.head, parts.tail
+    )
 
 
 def needs_calibration(graph: Graph) -> bool:
-    """Whether this is a plain float model, and neither an integer, a dynamic-range nor a float16 one."""
-    return float_rule(graph) is NO_FLOAT
+    """Whether float operators are left that neither the core nor the host can take as they are."""
+    return bool(float_operators(graph) and float_operators(divide(simplify(graph, fuse=False)).core))
+
+
+def has_floats(graph: Graph) -> bool:
+    """Whether calibration has anything to quantise. What is done exactly on the integers does not count."""
+    return bool(float_operators(graph) and float_operators(simplify(graph, fuse=False)))
 
 
 def refuse_first(verdicts: Sequence[Verdict]) -> None:
@@ -72,23 +81,26 @@ def refuse_first(verdicts: Sequence[Verdict]) -> None:
         raise InputError(min(refused, key=lambda each: each.kind in ("QUANTIZE", "DEQUANTIZE")).message)
 
 
-def _lower_operators(graph: Graph, config: Config, fuse: bool) -> tuple[Builder, list[Verdict]]:
-    builder = Builder(simplify(graph, fuse=fuse), config)
-    floats = float_rule(graph)
+def _lower_operators(graph: Graph, parts: Parts, config: Config) -> tuple[Builder, list[Verdict]]:
+    builder = Builder(parts.core, config)
     verdicts = [
         Verdict(index, operator.kind, operator.output.name if operator.outputs else "", "folded")
         for index, operator in enumerate(graph.operators)
     ]
+    for part in filter(None, (parts.head, parts.tail)):
+        for operator in part.operators:
+            verdicts[operator.index] = replace(verdicts[operator.index], place="host")
     known = set(builder.graph.sources)
     for operator in builder.graph.operators:
         try:
-            place = _lower_operator(admit(operator, floats), builder, known)
-            verdicts[operator.index] = replace(verdicts[operator.index], place=place)
+            place = _lower_operator(admit(operator), builder, known)
+            if verdicts[operator.index].place == "folded":  # A pass may have made several operators of one.
+                verdicts[operator.index] = replace(verdicts[operator.index], place=place)
         except Refusal as refusal:
             verdicts[operator.index] = replace(verdicts[operator.index], place=None, reason=str(refusal))
         known.update(operator.outputs)
     if all(verdict.place for verdict in verdicts):
-        _check_ports(builder, floats)
+        _check_ports(builder)
     return builder, verdicts
 
 
@@ -107,13 +119,13 @@ def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) ->
     return "cpu" if isinstance(builder.layers[-1], CpuKernel) else record.place
 
 
-def _check_ports(builder: Builder, floats: Rule) -> None:
+def _check_ports(builder: Builder) -> None:
     for tensor in (*builder.graph.inputs, *builder.graph.outputs):
         if builder.inner.get(tensor, tensor).dtype.kind not in "iu":
-            raise InputError(f"No integer operator uses the model's tensor {tensor.name!r}, and {floats}.")
+            raise InputError(f"No integer operator uses the model's tensor {tensor.name!r}, and {NO_FLOAT}.")
     for state in builder.graph.states:
         if state.before.dtype.kind not in "iu":
-            raise InputError(f"The state {state.before.name!r} is {state.before.dtype}, and {floats}.")
+            raise InputError(f"The state {state.before.name!r} is {state.before.dtype}, and {NO_FLOAT}.")
 
 
 def _bind(builder: Builder, tensor: Tensor) -> Binding:

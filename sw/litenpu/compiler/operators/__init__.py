@@ -15,6 +15,7 @@ from litenpu.compiler.operators import (
     recurrent,
     resampling,
     shapes,
+    tables,
     transpose,
 )
 from litenpu.compiler.operators.record import Record
@@ -34,5 +35,6 @@ OPERATORS: dict[str, Record] = {
     **recurrent.RECORDS,
     **resampling.RECORDS,
     **shapes.RECORDS,
+    **tables.RECORDS,
     **transpose.RECORDS,
 }

@@ -1,4 +1,4 @@
-"""Negation as converters write it, and the windowed minimum that users write as -max_pool(-x)."""
+"""The windowed minimum that users write as -max_pool(-x)."""
 
 from dataclasses import replace
 
@@ -6,19 +6,6 @@ from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.record import keeps_numbers
 from litenpu.compiler.passes.structure import Producers, rewrite
 from litenpu.graph import Graph, Operator, Tensor
-
-
-def quantise_negations(graph: Graph) -> Graph:
-    """Make one integer NEG of DEQUANTIZE, a float NEG and QUANTIZE."""
-
-    def merge(operator: Operator, producers: Producers) -> list[Operator] | None:
-        negation = producers.behind(operator, "NEG") if operator.kind == "QUANTIZE" else None
-        source = negation and producers.behind(negation, "DEQUANTIZE")
-        if negation is None or source is None:
-            return None
-        return [replace(negation, inputs=source.inputs, outputs=operator.outputs)]
-
-    return rewrite(graph, merge)
 
 
 def find_min_pools(graph: Graph) -> Graph:
@@ -43,9 +30,12 @@ def find_min_pools(graph: Graph) -> Graph:
 
 
 def _negated(operator: Operator) -> Tensor | None:
-    """x, if the operator is -x, c - x, or x times a negative c, for one constant c."""
+    """x, if the operator is -x, a falling table, or c - x or x times a negative c for one constant c."""
     if operator.kind == "NEG":
         return operator.input(0)
+    if operator.kind == "TABLE":
+        table = operator.input(1).values
+        return operator.input(0) if (table[1:] <= table[:-1]).all() else None
     affine = OPERATORS[operator.kind].affine(operator)
     is_falling = affine and affine[0].shape == operator.output.shape and affine[1].size == 1 and affine[1] < 0
     return affine[0] if affine and is_falling else None
