@@ -17,7 +17,6 @@ from litenpu.formats.program import read_commands, read_steps
 from litenpu.image import Image as Compiled
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
-from tests.kit.shared import shared_model
 from tests.sw.cli.kit import DIGIT_CLASSES, FLOAT_LENET, digits, save, save_model, save_samples
 
 EMULATOR = ("--target", "emulator")
@@ -153,12 +152,6 @@ def test_unsupported_operator(cli, tmp_path):
     assert "IMAG" in outcome.refusal()
     assert re.search(r"CONV_2D +core(.|\n)*IMAG +cannot run", outcome.out)
     assert "IMAG" in cli("run", model, save(tmp_path / "x.npy", np.zeros((4, 4), np.int8))).refusal()
-
-
-def test_lstm_is_refused_with_a_remedy(cli):
-    outcome = cli("check", shared_model("trained_lstm_int8.tflite"))
-    assert "LSTM" in outcome.refusal()
-    assert "replace the recurrent layer" in outcome.out
 
 
 @pytest.mark.parametrize(

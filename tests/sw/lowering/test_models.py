@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from litenpu.compiler.lowering import check, lower, needs_calibration
+from litenpu.compiler.lowering import lower, needs_calibration
 from litenpu.errors import InputError
 from litenpu.importers import read_tflite
 from tests.kit.compare import assert_lowering_exact, assert_outputs
@@ -16,6 +16,7 @@ MODELS = (
     *("kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8", "str_ww_ref_model"),
     *("person_detect", "micro_speech_quantized", "hello_world_int8"),
     *("lenet5_int8", "lenet5_16x8", "squeeze_excite_int8"),
+    *("trained_lstm_int8", "dtln_noise_suppression"),
 )
 LARGE_MODELS = ("detector_int8", "yolov3_layer1_int8", "mobilenet_v2_quantized_1x3x224x224")
 
@@ -40,13 +41,6 @@ def test_large_model_is_exact(name, fuse):
 def test_each_residual_add_is_one_pass(name, count):
     layers = lower(read_tflite(load(name))).layers
     assert [len(layer.inputs) for layer in layers if layer.kind == "elementwise"] == [2] * count
-
-
-def test_lstm_is_refused_and_the_rest_is_placed():
-    graph = read_tflite(load("trained_lstm_int8"))
-    assert [verdict.place for verdict in check(graph)] == [None, "folded", "core", "core"]
-    with pytest.raises(InputError, match=r"Operator 0 \(UNIDIRECTIONAL_SEQUENCE_LSTM.*1-D convolutions"):
-        lower(graph)
 
 
 @pytest.mark.parametrize("name", ["lenet5_float", "pretrainedResnet"])

@@ -58,10 +58,15 @@ class Gain(NamedTuple):
         return cls(3 << max(power + 12, 0), max(-power - 12, 0))
 
 
+def logarithm(scale: float) -> float:
+    """To base 2, in TFLite's single precision."""
+    return float(np.float32(math.log(scale)) * (1 / np.float32(math.log(2))))
+
+
 def power_of_two(scale: float) -> int | None:
     """The exponent, if TFLite takes `scale` for a power of 2."""
-    power = np.float32(math.log(scale)) * (1 / np.float32(math.log(2)))
-    return round(power) if abs(power - round(power)) < np.float32(1e-3) else None
+    power = logarithm(scale)
+    return round(power) if abs(power - round(power)) < 1e-3 else None
 
 
 def has_own_scale(operator: Operator) -> bool:

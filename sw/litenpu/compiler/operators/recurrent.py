@@ -1,5 +1,0 @@
-"""Recurrent layers."""
-
-from litenpu.compiler.operators.record import Record
-
-RECORDS: dict[str, Record] = {}
