@@ -102,6 +102,17 @@ def test_arg_max_is_signed_and_takes_the_first(firmware, dtype, index_type):
     np.testing.assert_array_equal(results(firmware, graph, values), values.argmax(1))
 
 
+@pytest.mark.parametrize("board", ["ulx3s", "ulx3s-25f"])
+@pytest.mark.parametrize(("dtype", "axis"), [("int8", 2), ("int8", 1), ("int16", 2)])
+def test_arg_min(dtype, axis, board):
+    g = GraphBuilder(0, dtype)
+    x = g.input(1, 9, 9)
+    graph = g.graph(g.operator("ARG_MIN", (x, g.indices(axis)), g.tensor((1, 9), dtype="int32")))
+    samples = sample_inputs(graph)
+    expected = [[values.argmin(axis)] for [values] in samples]
+    np.testing.assert_array_equal(run_graph(graph, samples, BOARDS[board]), expected)
+
+
 def test_a_classifier_with_scores_and_a_class():
     g = GraphBuilder()
     y = g.softmax(g.dense(g.input(1, 30), 7))

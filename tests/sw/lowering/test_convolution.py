@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from litenpu.graph import Quantisation
-from tests.kit.compare import assert_exact, assert_lowering_exact
+from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.graphs import GraphBuilder
+from tests.kit.litert import run_litert
 
 CHANNELS = 600
 LAYERS = {
@@ -97,6 +98,11 @@ def test_a_batch(dtype):
         ((1100, 1), {"kernel": (1100, 1), "padding": "VALID"}),
         ((1030, 2), {"kernel": (2, 1), "dilation": (1023, 1), "padding": "VALID"}),
         ((2, 600), {"kernel": (1, 3), "dilation": (1, 500)}),
+        ((1, 900), {"kernel": (1, 64), "stride": (1, 2)}),
+        ((4000, 1), {"kernel": (400, 1), "stride": (160, 1), "padding": "VALID"}),
+        ((1, 9000), {"kernel": (1, 4096), "stride": (1, 4100)}),
+        ((1, 5000), {"kernel": (1, 3), "dilation": (1, 2048)}),
+        ((70, 70), {"kernel": 35, "stride": 35}),
     ],
     ids=str,
 )
@@ -104,6 +110,43 @@ def test_the_largest_windows(size, window, dtype):
     g = GraphBuilder(3, dtype)
     x = g.input(1, *size, 3)
     assert_exact(g.graph(g.conv(x, 2, **window), g.depthwise(x, **window)))
+
+
+@pytest.mark.parametrize("along", [lambda n: (n, 1), lambda n: (1, n)], ids=["down", "across"])
+def test_long_pools_and_a_long_transposed_kernel(along):
+    g = GraphBuilder()
+    x = g.input(1, *along(700), 3)
+    pooled = g.average_pool(x, along(100), along(40), "SAME")
+    largest = g.max_pool(x, along(160), along(70))
+    assert_exact(g.graph(largest, pooled, g.transpose_conv(pooled, 2, along(50), along(20))))
+
+
+def test_a_fused_tanh_has_no_effect():
+    g = GraphBuilder()
+    assert_exact(g.graph(g.dense(g.conv(g.input(1, 4, 4, 3), 5, activation="TANH"), 9, "TANH")))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_weights_with_a_zero_point(layer):
+    """LiteRT's uint8 kernels heed one."""
+
+    def unsigned(tensor, zero_point):
+        data = None if tensor.data is None else (tensor.data.astype(int) + 128).astype(np.uint8)
+        scale = replace(tensor.quantisation, zero_points=(zero_point,))
+        return replace(tensor, dtype=np.dtype("uint8"), quantisation=scale, data=data)
+
+    for is_on_boundaries in (False, True):
+        g = GraphBuilder(4)
+        x = g.input(1, 3, 2, 1, zero_point=0 if is_on_boundaries else None)
+        y = LAYERS[layer](g, x, per_channel=False)
+        if is_on_boundaries:
+            on_boundaries(g, 1e-7)
+        weights = g.operators[-1].input(1)
+        graph = g.graph(y).with_tensors({weights: unsigned(weights, 128 if is_on_boundaries else 99)})
+        old = graph.with_tensors({t: unsigned(t, t.zero_point + 128) for t in (x, y)})
+        values = g.rng.integers(-128, 128, x.shape).astype(np.int8) // (64 if is_on_boundaries else 1)
+        [expected] = run_litert(old, [values.view(np.uint8) ^ 128])
+        assert_outputs(graph, [[values]], [[(expected ^ 128).view(np.int8)]])
 
 
 @pytest.mark.parametrize("stated", ["INT32", "INT64"])

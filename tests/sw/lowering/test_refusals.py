@@ -43,12 +43,12 @@ CASES = {
     ),
     "which for int16 is 0": lambda g: g.max_pool(g.input(1, 2, 2, 1, dtype="int16", zero_point=5), 2),
     "one positive scale": lambda g: g.max_pool(g.input(1, 2, 2, 1, scale=0), 2),
-    "kernel must be at most 32": lambda g: g.conv(g.input(1, 40, 40, 1), 1, 33),
-    "strides must be at most 16": lambda g: g.max_pool(g.input(1, 40, 40, 1), 2, 17),
-    "must span at most": lambda g: g.conv(g.input(1, 4, 4, 1), 1, 3, dilation=600),
-    "a fused activation must be": lambda g: g.dense(g.input(1, 4), 2, "TANH"),
-    "zero point of 0": lambda g: changed(
-        g, g.dense(g.input(1, 4), 2), 1, quantisation=Quantisation((1.0,), (3,))
+    "at most 8,192 taps": lambda g: g.conv(g.input(1, 99, 99, 1), 1, 91),
+    "a stride and the padding": lambda g: g.max_pool(g.input(1, 9000, 1, 1), 1, 8193),
+    "must each span at most": lambda g: g.conv(g.input(1, 4, 4, 1), 1, 3, dilation=4100),
+    "a fused activation must be": lambda g: g.dense(g.input(1, 4), 2, "SIGN_BIT"),
+    "one scale and zero point in all": lambda g: changed(
+        g, g.dense(g.input(1, 4), 2), 1, quantisation=Quantisation((1.0,), (300,))
     ),
     "must be constants": lambda g: changed(g, g.dense(g.input(1, 4), 2), 1, data=None),
     "must agree with each other": lambda g: g.reshape(g.input(1, 4), 1, 5),

@@ -17,9 +17,12 @@ ACTIVATIONS = {
     "RELU6": (0, 6),
     "RELU_N1_TO_1": (-1, 1),
     "RELU_0_TO_1": (0, 1),
+    "TANH": (-np.inf, np.inf),
 }
+"""What each clamps to. TFLite's kernels know a fused activation only as a clamp, and TANH as none."""
+
 FUSED_ACTIVATION = Rule(
-    "a fused activation must be RELU, RELU6 or RELU_N1_TO_1",
+    "a fused activation must be RELU, RELU6, RELU_N1_TO_1, or TANH, which as in TFLite has no effect",
     "make it an operator of its own",
     lambda operator: activation_of(operator) in ACTIVATIONS,
 )

@@ -35,8 +35,8 @@ Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 
 ## The function unit
 
-`SOFTMAX`, `LOG_SOFTMAX` and `ARG_MAX` run in the core's [function unit](commands.md#functions). In two cases
-they run on the CPU, which is many times slower. `litenpu check --board BOARD` says where.
+`SOFTMAX`, `LOG_SOFTMAX`, `ARG_MAX` and `ARG_MIN` run in the core's [function unit](commands.md#functions).
+In two cases they run on the CPU, which is many times slower. `litenpu check --board BOARD` says where.
 
 - The core has no such unit, like that of `ulx3s-25f`. It takes at least four lanes, and eight tables.
 - A line of classes does not fit the core's memories. On `ulx3s` and `ecpix5`, that is one of over 32 KiB.

@@ -1,6 +1,7 @@
 """What ends a classifier. The function unit and the firmware's kernels take the same numbers and tables."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -192,9 +193,23 @@ def _arg_max_shape(operator: Operator) -> Shape:
     return or_stored(operator, with_axis(operator.input(0).shape, _axis(operator)))
 
 
+def _inverted(builder: Builder, source: Tensor) -> Tensor:
+    """-1 - x, which reverses the order and cannot overflow."""
+    result = Tensor(f"{builder.name} (inverted)", source.shape, source.dtype)
+    if source.dtype == np.int8:
+        builder.look_up(~scales.INT8_VALUES, source, result)
+    else:
+        builder.combine(
+            [(builder.view(source), -1)], scales.unit_scale(scales.limits(2), -1), builder.view(result)
+        )
+    return result
+
+
 def arg_max(operator: Operator, builder: Builder) -> None:
     """A transposition, which for the last axis is none, brings each line's elements side by side."""
     source, axis = operator.input(0), _axis(operator)
+    if operator.kind == "ARG_MIN":
+        source = _inverted(builder, source)
     order = np.array([*(other for other in range(len(source.shape)) if other != axis), axis])
     turned = Tensor(f"{builder.name} (transposed)", tuple(source.shape[n] for n in order), source.dtype)
     transposition = transpose.RECORDS["TRANSPOSE"].lower
@@ -202,9 +217,23 @@ def arg_max(operator: Operator, builder: Builder) -> None:
     operands = source, Tensor("order", order.shape, order.dtype, data=order)
     transposition(Operator("TRANSPOSE", operands, (turned,)), builder)
     lines = _lines(builder, StepKind.ARG_MAX, turned, operator.output)
-    del builder.buffers[turned]  # It is no tensor of the model.
+    for own in {turned, source} - {operator.input(0)}:  # They are no tensors of the model.
+        del builder.buffers[own]
     functions.arg_max(lines)
     _emit(builder, lines)
+
+
+def _position(find: Callable[..., Any]) -> Record:
+    return Record(
+        operands=(ROWS, INDICES),
+        options={"output_type": Option(str | None)},
+        shape=_arg_max_shape,
+        converts=True,
+        compute=lambda op, x, _: find(x, _axis(op)),
+        lower=arg_max,
+        note=_WHERE,
+        departure="TFLite Micro refuses int16 inputs and int64 outputs; the first such value still wins.",
+    )
 
 
 RECORDS = {
@@ -233,14 +262,6 @@ RECORDS = {
         note=_WHERE,
         departure="TFLite Micro has it for int8 with the converter's output scale alone; here any works.",
     ),
-    "ARG_MAX": Record(
-        operands=(ROWS, INDICES),
-        options={"output_type": Option(str | None)},
-        shape=_arg_max_shape,
-        converts=True,
-        compute=lambda op, x, _: x.argmax(_axis(op)),
-        lower=arg_max,
-        note=_WHERE,
-        departure="TFLite Micro refuses int16 inputs and int64 outputs; the first largest value still wins.",
-    ),
+    "ARG_MAX": _position(np.argmax),
+    "ARG_MIN": _position(np.argmin),
 }

@@ -1,23 +1,23 @@
 """Operators with weights: convolutions of every sort, and fully connected layers."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from litenpu.compiler.building.arrays import crop
+from litenpu.compiler.building.arrays import MAX_PIECES, crop
 from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale
+from litenpu.compiler.building.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale, saturate
 from litenpu.compiler.layers import Layer, Scale, Window
+from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.operators import form, windows
 from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array, Range, before_affine
 from litenpu.compiler.operators.record import Record
 from litenpu.compiler.operators.windows import (
-    MAX_KERNEL,
-    MAX_STRIDE,
+    MAX_TAPS,
     WINDOW_RULES,
     taps,
     window_of,
@@ -31,9 +31,9 @@ def _has_plain_weights(operator: Operator) -> bool:
     weights = operator.input(1)
     parameters = weights.quantisation
     return (
-        weights.dtype == np.int8
+        weights.dtype in (np.int8, np.uint8)
         and parameters is not None
-        and not any(parameters.zero_points)
+        and np.array_equal(saturate(parameters.zero_points, weights), parameters.zero_points)
         and all(scale == 0 or is_scale(scale) for scale in parameters.scales)
         and (len(parameters.scales) == 1 or parameters.axis == RECORDS[operator.kind].channel_axis)
         and operator.options.get("weights_format", "DEFAULT") == "DEFAULT"
@@ -41,7 +41,7 @@ def _has_plain_weights(operator: Operator) -> bool:
 
 
 PLAIN_WEIGHTS = Rule(
-    "its weights must be int8 with a zero point of 0, and one scale in all or for each output channel",
+    "its weights must have 4 or 8 bits, and one scale and zero point in all or for each output channel",
     "convert the model with the converter's default quantisation",
     _has_plain_weights,
 )
@@ -65,10 +65,10 @@ BIAS_SCALE = Rule(
     _has_matching_bias,
 )
 SMALL_UPSAMPLING = Rule(
-    f"its kernel must be at most {MAX_KERNEL} a side, and its strides at most {MAX_STRIDE}",
+    f"its kernel must have at most {MAX_TAPS:,} taps, and its strides' product be at most {MAX_PIECES:,}",
     "enlarge the map in two steps",
     lambda operator: (
-        max(windows.kernel(operator)) <= MAX_KERNEL and max(windows.stride(operator)) <= MAX_STRIDE
+        math.prod(windows.kernel(operator)) <= MAX_TAPS and math.prod(windows.stride(operator)) <= MAX_PIECES
     ),
 )
 _NARROW_BIAS = "With int16, TFLite Micro misreads an int32 bias; here it rounds as in `CONV_2D`."
@@ -77,6 +77,16 @@ _RULES = (PLAIN_WEIGHTS, BIAS_TYPE, FUSED_ACTIVATION)
 
 def _bias(operator: Operator) -> Tensor | None:
     return operator.optional(RECORDS[operator.kind].position("bias"))
+
+
+def _weights(operator: Operator) -> Weights:
+    """The weights less their zero points."""
+    weights, axis = operator.input(1), RECORDS[operator.kind].channel_axis
+    assert weights.quantisation is not None
+    zero_points = np.array(weights.quantisation.zero_points, np.int16)
+    if weights.dtype == np.int8 and not zero_points.any():
+        return weights.values
+    return weights.values - zero_points.reshape(-1, *(1 for _ in weights.shape[axis + 1 :]))
 
 
 def _channels(operator: Operator) -> int:
@@ -112,7 +122,7 @@ def _finest(operator: Operator, steps: int) -> float:
     return float((sums * bias.quantisation.scales).max() / 2**29)
 
 
-def _scale(operator: Operator, source: Tensor, weights: NDArray[np.int8]) -> Scale:
+def _scale(operator: Operator, source: Tensor, weights: Weights) -> Scale:
     """The scale behind `weights`, whose first axis is the output channel."""
     parameters, output, bias = operator.input(1).quantisation, operator.output, _bias(operator)
     assert parameters is not None
@@ -120,7 +130,10 @@ def _scale(operator: Operator, source: Tensor, weights: NDArray[np.int8]) -> Sca
     if bias is not None:
         BIAS_TYPE.require(bias.dtype == np.int32 or (source.dtype == np.int16 and bias.dtype == np.int64))
         offsets += bias.values.reshape(len(weights))
-    gains = source.scale * np.array(parameters.scales) / output.scale
+    steps = source.scale * np.array(parameters.scales)
+    if operator.kind == "FULLY_CONNECTED" and operator.input(1).dtype == np.uint8:
+        steps = steps.astype(np.float32).astype(float)  # LiteRT's precision
+    gains = steps / output.scale
     return output_scale(output, gains, offsets, activation_of(operator), wide=_is_wide(operator, bias))
 
 
@@ -170,10 +183,10 @@ def _depthwise_needs(operator: Operator, result: Range, values: Range) -> Range:
 
 
 def depthwise_convolution(operator: Operator, builder: Builder) -> None:
-    _slide(operator, builder, np.ascontiguousarray(operator.input(1).values.transpose(3, 1, 2, 0)))
+    _slide(operator, builder, np.ascontiguousarray(_weights(operator).transpose(3, 1, 2, 0)))
 
 
-def _slide(operator: Operator, builder: Builder, weights: NDArray[np.int8]) -> None:
+def _slide(operator: Operator, builder: Builder, weights: Weights) -> None:
     source = operator.input(0)
     window = window_of(operator, source.zero_point)
     groups = source.shape[3] // weights.shape[3]
@@ -200,7 +213,7 @@ def _multiply(_: Operator, values: Array, weights: Array, bias: Array | None = N
 def fully_connected(operator: Operator, builder: Builder) -> None:
     source = operator.input(0)
     outputs, features = operator.input(1).shape
-    weights = operator.input(1).values.reshape(outputs, 1, 1, features)
+    weights = _weights(operator).reshape(outputs, 1, 1, features)
     scale = _scale(operator, source, weights)
     vectors = builder.array(source, (source.size // features, features)).view()
     results = builder.array(operator.output, (vectors.width, outputs)).view()
@@ -235,8 +248,9 @@ def transposed_convolution(operator: Operator, builder: Builder) -> None:
     stride, padding = windows.stride(operator), windows.padding(operator, output.shape[1:3])
     arrays = builder.array(source), builder.array(output)
     image, result = map(first_image, arrays)
+    kernels = _weights(operator)
     for phase in np.ndindex(min(stride[0], output.shape[1]), min(stride[1], output.shape[2])):
-        weights, top = _phase_taps(operator.input(1).values, 1, phase[0] + padding[0][0], stride[0])
+        weights, top = _phase_taps(kernels, 1, phase[0] + padding[0][0], stride[0])
         weights, left = _phase_taps(weights, 2, phase[1] + padding[1][0], stride[1])
         window = replace(Window(weights.shape[1:3]), padding=(top, left), pad_value=source.zero_point)
         scale = _scale(operator, source, weights)
@@ -246,9 +260,7 @@ def transposed_convolution(operator: Operator, builder: Builder) -> None:
         emit_batch(builder, Layer.convolution(builder.name, image, part, scale, window, weights), *arrays)
 
 
-def _phase_taps(
-    weights: NDArray[np.int8], axis: int, start: int, stride: int
-) -> tuple[NDArray[np.int8], int]:
+def _phase_taps(weights: Weights, axis: int, start: int, stride: int) -> tuple[Weights, int]:
     """The kernel and leading padding along one axis, for the outputs at `start`, `start + stride`, ...
 
     Output `start + m * stride` takes input `m + offset` times tap `start - offset * stride`.
@@ -272,7 +284,7 @@ RECORDS: dict[str, Record] = {
         compute=_convolve,
         finest=_finest,
         rules=(*WINDOW_RULES, *_RULES),
-        lower=lambda operator, builder: _slide(operator, builder, operator.input(1).values),
+        lower=lambda operator, builder: _slide(operator, builder, _weights(operator)),
         note="With groups and dilation.",
     ),
     "DEPTHWISE_CONV_2D": Record(

@@ -1,5 +1,6 @@
 """The sliding window of a convolution or a pool: its options, its geometry and its limits."""
 
+import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -13,9 +14,7 @@ from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.rules import Rule, expect
 from litenpu.graph import Operator
 
-MAX_KERNEL = 32
-MAX_STRIDE = 16
-MAX_SPAN = 1024
+MAX_TAPS = MAX_SPAN = 8192
 Pair = tuple[int, int]
 
 
@@ -90,30 +89,22 @@ def taps(operator: Operator, maps: Array, fill: float) -> Iterator[tuple[int, in
         yield y, x, padded[:, y * gap_y :: stride_y, x * gap_x :: stride_x][:, :height, :width]
 
 
-def _covers(operator: Operator, axis: int) -> bool:
-    return (
-        kernel(operator)[axis] == operator.input(0).shape[1 + axis] and operator.output.shape[1 + axis] == 1
-    )
+def _moving_taps(operator: Operator) -> int:
+    """A side of the kernel that covers the whole input counts as one."""
+    sides = zip(kernel(operator), operator.input(0).shape[1:3], operator.output.shape[1:3], strict=True)
+    return math.prod(1 if (size, results) == (side, 1) else side for side, size, results in sides)
 
 
 KERNEL_SIZE = Rule(
-    f"each side of its kernel must be at most {MAX_KERNEL}, or else cover the whole input",
+    f"its kernel must have at most {MAX_TAPS:,} taps, not counting a side that covers the whole input",
     "stack smaller kernels",
-    lambda operator: all(kernel(operator)[axis] <= MAX_KERNEL or _covers(operator, axis) for axis in (0, 1)),
-)
-STRIDE = Rule(
-    f"its strides must be at most {MAX_STRIDE} where the window moves",
-    "reduce the size in two steps",
-    lambda operator: all(
-        step <= MAX_STRIDE or size == 1
-        for step, size in zip(stride(operator), operator.output.shape[1:3], strict=True)
-    ),
+    lambda operator: _moving_taps(operator) <= MAX_TAPS,
 )
 SPAN = Rule(
-    f"a dilated kernel, and the padding on any side, must span at most {MAX_SPAN:,}",
-    "use less dilation",
+    f"a dilated kernel, a stride and the padding on any side must each span at most {MAX_SPAN:,}",
+    "use less dilation, or reduce the size in two steps",
 )
-WINDOW_RULES = (KERNEL_SIZE, STRIDE, SPAN)
+WINDOW_RULES = (KERNEL_SIZE, SPAN)
 
 
 def window_of(operator: Operator, pad_value: int) -> Window:
@@ -125,10 +116,11 @@ def window_of(operator: Operator, pad_value: int) -> Window:
     low, high = limits(operator.output.dtype.itemsize)
     expect(pad_value in range(low, high + 1), f"it pads with {pad_value}")
     SPAN.require(all(span(operator)[axis] <= MAX_SPAN or gap[axis] == 1 for axis in (0, 1)))
-    SPAN.require(max(rows + columns) <= MAX_SPAN)
+    step = step[0] if height > 1 else 1, step[1] if width > 1 else 1
+    SPAN.require(max(rows + columns + step) <= MAX_SPAN)
     return Window(
         size,
-        (step[0] if height > 1 else 1, step[1] if width > 1 else 1),
+        step,
         (gap[0] if size[0] > 1 else 1, gap[1] if size[1] > 1 else 1),
         (rows[0], columns[0]),
         pad_value,
