@@ -13,10 +13,10 @@ from litenpu.formats.boards import BOARDS
 from litenpu.formats.c_header import formats_header
 from litenpu.formats.image import StepKind
 from litenpu.formats.kernels import KERNEL
-from tests.kit.compare import assert_exact
+from tests.kit.compare import assert_exact, run_graph
 from tests.kit.evaluator import Evaluation
 from tests.kit.graphs import GraphBuilder
-from tests.kit.oracle import Oracle
+from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.softmaxes import each_softmax
 
 NO_UNIT = BOARDS["ulx3s-25f"]

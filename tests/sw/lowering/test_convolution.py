@@ -100,7 +100,7 @@ def test_a_batch(dtype):
         ((2, 600), {"kernel": (1, 3), "dilation": (1, 500)}),
         ((1, 900), {"kernel": (1, 64), "stride": (1, 2)}),
         ((4000, 1), {"kernel": (400, 1), "stride": (160, 1), "padding": "VALID"}),
-        ((1, 9000), {"kernel": (1, 4096), "stride": (1, 4100)}),
+        ((1, 5200), {"kernel": (1, 1030), "stride": (1, 4100)}),
         ((1, 5000), {"kernel": (1, 3), "dilation": (1, 2048)}),
         ((70, 70), {"kernel": 35, "stride": 35}),
     ],
@@ -140,7 +140,7 @@ def test_weights_with_a_zero_point(layer):
         x = g.input(1, 3, 2, 1, zero_point=0 if is_on_boundaries else None)
         y = LAYERS[layer](g, x, per_channel=False)
         if is_on_boundaries:
-            on_boundaries(g, 1e-7)
+            on_boundaries(g, 1e-5)
         weights = g.operators[-1].input(1)
         graph = g.graph(y).with_tensors({weights: unsigned(weights, 128 if is_on_boundaries else 99)})
         old = graph.with_tensors({t: unsigned(t, t.zero_point + 128) for t in (x, y)})

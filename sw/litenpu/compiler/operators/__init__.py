@@ -3,6 +3,7 @@
 from litenpu.compiler.operators import (
     activations,
     arithmetic,
+    circular_buffer,
     classifiers,
     conversion,
     convolution,
@@ -24,6 +25,7 @@ from litenpu.compiler.operators.record import Record
 OPERATORS: dict[str, Record] = {
     **activations.RECORDS,
     **arithmetic.RECORDS,
+    **circular_buffer.RECORDS,
     **classifiers.RECORDS,
     **conversion.RECORDS,
     **convolution.RECORDS,

@@ -24,6 +24,7 @@ from litenpu.compiler.operators.windows import (
     window_shape,
 )
 from litenpu.compiler.rules import Rule, expect
+from litenpu.formats.commands import Rounding
 from litenpu.graph import Operator, Tensor
 
 
@@ -130,11 +131,10 @@ def _scale(operator: Operator, source: Tensor, weights: Weights) -> Scale:
     if bias is not None:
         BIAS_TYPE.require(bias.dtype == np.int32 or (source.dtype == np.int16 and bias.dtype == np.int64))
         offsets += bias.values.reshape(len(weights))
-    steps = source.scale * np.array(parameters.scales)
-    if operator.kind == "FULLY_CONNECTED" and operator.input(1).dtype == np.uint8:
-        steps = steps.astype(np.float32).astype(float)  # LiteRT's precision
-    gains = steps / output.scale
-    return output_scale(output, gains, offsets, activation_of(operator), wide=_is_wide(operator, bias))
+    gains = source.scale * np.array(parameters.scales) / output.scale
+    scale = output_scale(output, gains, offsets, activation_of(operator), wide=_is_wide(operator, bias))
+    rounds_once = operator.kind == "FULLY_CONNECTED" and operator.input(1).dtype == np.uint8  # As in LiteRT.
+    return replace(scale, rounding=Rounding.ONCE) if rounds_once and output.dtype == np.int8 else scale
 
 
 def _is_wide(operator: Operator, bias: Tensor | None) -> bool:
