@@ -1,4 +1,4 @@
-"""Builds a board's simulator and its ROM, each again only when something that went into it has changed."""
+"""Builds a board's Verilog, its simulator and its ROM, each again only when what went into it has changed."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from litenpu.soc import firmware, tools
 from litenpu.soc.generate import TOP, generate
 from litenpu.soc.sim import design
 from litenpu.soc.sim.cache import cached
-from litenpu.soc.sim.keys import key, library_key, sources_of
+from litenpu.soc.sim.keys import key, library_key, sources_of, verilog_key
 from litenpu.soc.sim.options import Options
 
 _log = logging.getLogger(__name__)
@@ -47,27 +47,35 @@ class Built:
 @contextmanager
 def built_simulator(board: Board, options: Options, program: Sequence[Path] = ()) -> Iterator[Built]:
     """The simulator of a board with the job server in its ROM, or with the C files of `program`."""
-    settings = (board, options, _VERILATOR, _OPTIMISATION, [library_key(name) for name in _LIBRARIES])
-    design_key = key(repr(settings), [*sources_of(design.__name__), _HARNESS])
+    settings = (board, options, [library_key(name) for name in _LIBRARIES])
+    design_key = key(repr(settings), sources_of(design.__name__))
     headers = [header for path in program for header in sorted(path.parent.glob("*.h"))]
     sources = [*sorted(path for path in firmware.SOURCES.rglob("*") if path.is_file()), *program, *headers]
     rom_key = key(design_key + formats_header(), sources)
-    with (
-        cached(f"{board.name}-{design_key}", partial(_build_design, board, options)) as model,
-        cached(f"rom-{rom_key}", partial(_build_rom, model, program)) as rom,
-    ):
-        yield Built(model / "harness", rom, model / "generated/csr.csv")
+    with cached(f"{board.name}-{design_key}", partial(_build_design, board, options)) as model:
+        recipe = (_VERILATOR, _OPTIMISATION, options.waveform, verilog_key(model / f"{TOP}.v"))
+        harness_key = key(repr(recipe), [model / "cpu.v", _HARNESS])
+        with (
+            cached(f"rom-{rom_key}", partial(_build_rom, model, program)) as rom,
+            cached(f"harness-{harness_key}", partial(_build_harness, board, options, model)) as compiled,
+        ):
+            yield Built(compiled / "harness", rom, model / "generated/csr.csv")
 
 
 def _build_design(board: Board, options: Options, folder: Path) -> None:
     tools.require("verilator", "make", "g++", *firmware.TOOLS)
-    _log.info("Building the simulator of %s, which takes a minute or two the first time", board.name)
+    _log.info("Generating the SoC of %s", board.name)
     generate(folder, design.write_verilog, board, options)
-    # A copy, because make cannot take a path with a space in it.
-    shutil.copy(_HARNESS, folder)
+
+
+def _build_harness(board: Board, options: Options, model: Path, folder: Path) -> None:
+    tools.require("verilator", "make", "g++")
+    _log.info("Building the simulator of %s, which takes a minute or two the first time", board.name)
+    # Copies, because make cannot take a path with a space in it.
+    sources = [Path(shutil.copy(path, folder)) for path in (model / f"{TOP}.v", model / "cpu.v", _HARNESS)]
     trace = ["--trace", "--trace-depth", "1"] if options.waveform else []
-    sources = [f"{TOP}.v", "cpu.v", _HARNESS.name]
-    tools.run("Verilator", ["verilator", *_VERILATOR, *trace, *sources], folder / "verilator.log")
+    names = [path.name for path in sources]
+    tools.run("Verilator", ["verilator", *_VERILATOR, *trace, *names], folder / "verilator.log")
     _log.info("Compiling the simulator")
     cache = f"OBJCACHE={'ccache' if shutil.which('ccache') else ''}"
     make = ["make", "-C", "objects", "-f", f"V{TOP}.mk", f"-j{os.cpu_count()}", cache, *_OPTIMISATION]

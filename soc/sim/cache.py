@@ -15,8 +15,8 @@ from platformdirs import user_cache_path
 
 from litenpu.errors import DeviceError
 
-KEPT_ENTRIES = 100
-"""A simulator takes two: its design and its ROM."""
+KEPT_ENTRIES = 150
+"""A simulator takes three: its design, its harness and its ROM."""
 
 LOCK_SECONDS = 1800
 

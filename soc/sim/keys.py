@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +29,11 @@ def library_key(name: str) -> str:
     assert spec is not None and spec.origin is not None
     files = Path(spec.origin).parent.rglob("*")
     return key(name, sorted(path for path in files if path.suffix in (".py", ".c", ".h", ".S", ".v")))
+
+
+def verilog_key(path: Path) -> str:
+    """Without the lines of comment, in which LiteX writes the date."""
+    return key(re.sub(r"(?m)^//.*", "", path.read_text()), [])
 
 
 def sources_of(module: str) -> list[Path]:

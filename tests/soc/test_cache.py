@@ -109,3 +109,11 @@ def test_two_checkouts_of_a_library_have_different_keys(monkeypatch, tmp_path):
         (tmp_path / "checkout/software/crt0.S").write_text(text)
         found.append(keys.library_key("checkout"))
     assert found[0] == found[2] != found[1]
+
+
+def test_verilog_is_compiled_again_for_its_logic_and_not_for_its_date(tmp_path):
+    found = []
+    for date, logic in ("May", "a"), ("June", "a"), ("June", "b"):
+        (tmp_path / "top.v").write_text(f"// Date: {date}\nwire {logic};\n")
+        found.append(keys.verilog_key(tmp_path / "top.v"))
+    assert found[0] == found[1] != found[2]
