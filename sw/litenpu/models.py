@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler import compile_graph, retarget
+from litenpu.compiler.host import divide, float_operators
 from litenpu.compiler.lowering import has_floats, needs_calibration
+from litenpu.compiler.passes import simplify
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES, about, read_file
-from litenpu.formats.boards import Board
+from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.graph import Graph
 from litenpu.image import Image
 from litenpu.importers import read_tflite
 from litenpu.inputs.datasets import of_rows, open_dataset
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
-from litenpu.quantiser import LayerError, calibrate, check_operators
+from litenpu.quantiser import LayerError, Progress, Report, calibrate, check_operators, silently, sketch
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +32,20 @@ Samples = Path | NDArray[Any] | Sequence[NDArray[Any]]
 
 @dataclass(frozen=True)
 class Source:
-    """A model read from `path`. A `.lnpu` file brings its `image`, and calibration its `errors`."""
+    """A model read from `path`. A `.lnpu` file brings its `image`, and calibration its `report`."""
 
     path: Path
     graph: Graph
     image: Image | None = None
-    errors: tuple[LayerError, ...] = ()
+    report: Report | None = None
+
+    @property
+    def errors(self) -> tuple[LayerError, ...]:
+        return self.report.errors if self.report else ()
+
+    def verdict(self) -> dict[str, Any]:
+        """What calibration adds to a command's JSON."""
+        return {"quantisation": self.report.as_json()} if self.report else {}
 
     def compile(self, board: Board, *, fuse: bool = True) -> Image:
         with about(self.path):
@@ -53,25 +63,32 @@ class Source:
 
 
 def prepare_model(
-    path: Path, samples: Samples | None = None, bits: int = 8, pixels: Pixels | None = None
+    path: Path,
+    samples: Samples | None = None,
+    bits: int | None = None,
+    pixels: Pixels | None = None,
+    *,
+    board: Board = BOARDS[DEFAULT_BOARD],
+    progress: Progress = silently,
 ) -> Source:
-    """Read a model, and quantise it with `samples` if it is float."""
-    if bits not in (8, 16):
+    """Read a model, and quantise its float operators with `samples`.
+
+    Without `bits`, tensors get 16 bits where the output needs that and the cycles on `board` allow it.
+    """
+    if bits not in (None, 8, 16):
         raise InputError(f"Activations cannot have {bits} bits; choose 8 or 16.")
     source = read_model(path)
     with about(path):
         is_ready = not (needs_calibration(source.graph) if samples is None else has_floats(source.graph))
     if is_ready or source.image:
-        if samples is not None or bits != 8:
+        if samples is not None or bits == 16:
             log.warning("%s runs as it is quantised, so --calibrate and --bits have no effect.", path)
         return source
     if samples is None:
         with about(path):
             check_operators(source.graph, bits)
-        is_qdq = any(operator.kind == "QUANTIZE" for operator in source.graph.operators)
-        cause = "does not state every range that is needed" if is_qdq else "is a float model"
         raise InputError(
-            f"{path} {cause}; pass --calibrate (in Python, calibrate=) with a .npy of "
+            f"{path} {_why_calibrate(source.graph)}; pass --calibrate (in Python, calibrate=) with a .npy of "
             "typical inputs or a folder of pictures, so that it can be quantised."
         )
     reader = Reader(source.graph.inputs, pixels or Pixels())
@@ -80,8 +97,30 @@ def prepare_model(
     else:
         dataset = of_rows(samples if isinstance(samples, tuple) else [np.asarray(samples)], reader)
     with about(path):
-        graph, errors = calibrate(source.graph, dataset, bits)
-    return Source(path, graph, errors=errors)
+        graph, report = calibrate(source.graph, dataset, bits, board, progress)
+    return Source(path, graph, report=report)
+
+
+def outline_model(path: Path, bits: int | None) -> Source:
+    """A model for its cycles alone. Float operators get made-up ranges, so its results mean nothing."""
+    source = read_model(path)
+    with about(path):
+        if not needs_calibration(source.graph):
+            return source
+        outline = Source(path, sketch(source.graph, bits))
+    widening = "" if bits else " It may then widen tensors, to at most twice these cycles."
+    log.info("These are the figures for int%d. Running the model needs --calibrate.%s", bits or 8, widening)
+    return outline
+
+
+def _why_calibrate(graph: Graph) -> str:
+    conversions = [operator for operator in graph.operators if operator.kind == "QUANTIZE"]
+    if any(operator.output.dtype.kind == "f" for operator in conversions):
+        return "does not state every range that is needed"
+    if not conversions:
+        return "is a float model"
+    left = float_operators(divide(simplify(graph, fuse=False)).core)
+    return f"has a float part ({', '.join(dict.fromkeys(operator.kind for operator in left))})"
 
 
 def read_model(path: Path) -> Source:

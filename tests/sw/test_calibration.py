@@ -9,7 +9,7 @@ from PIL import Image
 import litenpu
 from litenpu.cli.demo import DIGITS
 from litenpu.models import prepare_model, read_model
-from litenpu.quantiser.report import real, simulate
+from litenpu.quantiser.floats import real, simulate
 from tests.kit.compare import run_graph
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
@@ -92,19 +92,18 @@ def test_concatenated_layers_share_a_range(tmp_path):
     assert kinds(graph).count("QUANTIZE") == 1
 
 
-@pytest.mark.parametrize(("kind", "cause"), [("TANH", "no float operators left"), ("IMAG", "not have this")])
 @pytest.mark.parametrize("command", ["run", "run --calibrate", "check", "check --calibrate"])
-def test_a_partly_float_model_is_not_told_to_calibrate(command, kind, cause, cli, tmp_path):
+def test_a_float_part_that_cannot_run_is_not_told_to_calibrate(command, cli, tmp_path):
     g = GraphBuilder()
     floats = g.operator("DEQUANTIZE", (g.input(1, 8),), g.tensor((1, 8), dtype="float32"))
-    result = g.quantize(g.operator(kind, (floats,), g.tensor((1, 8), dtype="float32")))
+    result = g.quantize(g.operator("IMAG", (floats,), g.tensor((1, 8), dtype="float32")))
     model = save_model(tmp_path / "net.tflite", g.graph(result))
     sample = save(tmp_path / "x.npy", np.zeros((1, 8), np.int8))
     name, *flag = command.split()
     arguments = [sample, "--target", "emulator"] if name == "run" else []
     outcome = cli(name, model, *arguments, *flag, *[sample for _ in flag])
     assert outcome.status == 2
-    assert re.search(f"{kind}.*{cause}", outcome.out + outcome.err)
+    assert re.search("IMAG.*not have this", outcome.out + outcome.err)
     assert "pass --calibrate" not in outcome.out + outcome.err
 
 

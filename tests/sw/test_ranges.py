@@ -188,11 +188,13 @@ def test_shared_models_with_awkward_ranges(name):
 
 
 def test_a_softmax_that_its_input_cannot_resolve(tmp_path):
-    """A mask leaves int8 no steps for the scores. Logits as coarse that lie far apart lose nothing."""
+    """Rows far apart leave int8 no steps for the scores. A mask saturates, and coarse logits lose nothing."""
     net, rng = Net((1, 8)), np.random.default_rng(0)
     path, scores = net.save(net.Softmax("x0"), tmp_path / "net.onnx"), rng.normal(0, 2, (16, 1, 8))
-    masked = (scores - 3000 * (np.arange(8) > 5)).astype(np.float32)
+    apart = (scores - 3000 * (np.arange(16) % 2).reshape(16, 1, 1)).astype(np.float32)
     with pytest.raises(InputError, match=r"SOFTMAX .* wrong, .* int8 steps of 11.8; .* try --bits 16"):
-        prepare_model(path, masked)
-    assert prepare_model(path, masked, 16).errors[-1].total < 0.05
-    assert prepare_model(path, (scores * 300).astype(np.float32)).errors[-1].total < 1 / 3
+        prepare_model(path, apart, 8)
+    assert prepare_model(path, apart, 16).errors[-1].total < 0.05
+    masked = (scores - 3000 * (np.arange(8) > 5)).astype(np.float32)
+    assert prepare_model(path, masked, 8).errors[-1].total < 0.05
+    assert prepare_model(path, (scores * 300).astype(np.float32), 8).errors[-1].total < 1 / 3

@@ -24,13 +24,14 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
       litenpu estimate --board ulx3s-25f --array 4x4
       litenpu estimate kws.tflite --array 8x8
     """
-    figures = None if model is None else estimate(model.prepare().compile(board), board)
+    source = model.outline() if model else None
+    figures = estimate(source.compile(board), board) if source else None
     used, chip = resources(board), CHIPS[board.name]
     array, best = board.config.array, best_array(board).config.array
     if as_json:
         core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
         sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}
-        print_json(core | sizes | (figures.as_json() if figures else {}))
+        print_json(core | sizes | (figures.as_json() | source.verdict() if source and figures else {}))
         return
     if figures:
         print_table(HEADERS, figures.rows(), numbers=NUMBER_COLUMNS)

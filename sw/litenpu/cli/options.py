@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from litenpu.cli.console import log, print_table
+from litenpu.cli.console import log, print_table, progress
 from litenpu.client.targets import LOCAL_TARGETS, choose_board, parse_address
-from litenpu.formats.boards import BOARDS, DEFAULT_BOARD
+from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.inputs.pictures import Pixels
-from litenpu.models import Source, prepare_model
+from litenpu.models import Source, outline_model, prepare_model
 
 Command = Callable[..., Any]
 
@@ -56,12 +56,15 @@ class ModelOptions:
 
     path: Path
     calibrate: Path | None
-    bits: int
+    bits: int | None
     pixels: Pixels
+    board: Board
 
     def prepare(self) -> Source:
-        """The integer model. If it had to be calibrated, each layer's error is shown."""
-        source = prepare_model(self.path, self.calibrate, self.bits, self.pixels)
+        """The integer model. If it had to be calibrated, each layer's error and the verdict are shown."""
+        source = prepare_model(
+            self.path, self.calibrate, self.bits, self.pixels, board=self.board, progress=progress
+        )
         if source.errors:
             rows = [(each.name, each.kind, f"{each.own:.2%}", f"{each.total:.2%}") for each in source.errors]
             print_table(("layer", "operator", "own error", "error so far"), rows, numbers=2, stderr=True)
@@ -69,7 +72,13 @@ class ModelOptions:
             log.info(
                 "The worst layer is %r, with a quantisation error of %.2f%%.", worst.name, 100 * worst.own
             )
+        if source.report:
+            source.report.announce()
         return source
+
+    def outline(self) -> Source:
+        """As `prepare`, for a command that needs no results, and so no samples."""
+        return self.prepare() if self.calibrate else outline_model(self.path, self.bits)
 
 
 def _check_target(ctx: click.Context, param: click.Parameter, target: str) -> str:
@@ -112,14 +121,19 @@ def board_options(command: Command) -> Command:
 
 
 def model_options(*, required: bool = True) -> Callable[[Command], Command]:
-    """Adds MODEL and the options for float models and pictures, and passes `model: ModelOptions | None`."""
+    """Adds MODEL and the options for float models and pictures, and passes `model: ModelOptions | None`.
+
+    It stands above `board_options`, whose board decides how far a model is widened.
+    """
     options = (
         click.argument("model", type=PATH, required=required),
         click.option(
             "--calibrate", type=PATH, help="Samples for a float model: a .npy, or a folder of pictures."
         ),
         click.option(
-            "--bits", type=click.Choice([8, 16]), default=8, help="Bits of a float model's activations."
+            "--bits",
+            type=click.Choice([8, 16]),
+            help="Bits of a float model's activations. The default is 8, and 16 where the output needs it.",
         ),
         click.option("--mean", type=_Numbers(), default="0", help="Subtracted from pixels, which span 0..1."),
         click.option("--std", type=_Numbers(), default="1", help="Then divides them: 1/255 gives 0..255."),
@@ -132,13 +146,14 @@ def model_options(*, required: bool = True) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def wrapper(model: Path | None, calibrate: Path | None, bits: int, **others: Any) -> Any:
+        def wrapper(model: Path | None, calibrate: Path | None, bits: int | None, **others: Any) -> Any:
             pixels = Pixels(others.pop("mean"), others.pop("std"), others.pop("resize"))
             if min(pixels.std) <= 0:
                 raise click.UsageError("--std must be above 0")
             if max(pixels.mean) > 1:
                 raise click.UsageError("--mean and --std apply to pixels in 0..1, so divide both by 255")
-            return command(model=model and ModelOptions(model, calibrate, bits, pixels), **others)
+            board = choose_board(others["board"], others["array"], others["system_mhz"])
+            return command(model=model and ModelOptions(model, calibrate, bits, pixels, board), **others)
 
         return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), wrapper)
 

@@ -35,12 +35,13 @@ def command(model: ModelOptions, target: str, board: Board, html: Path | None, a
       litenpu profile kws.tflite
       litenpu profile kws.tflite --board ulx3s-25f --html kws.html
     """
-    with open_session(model.prepare(), target, board) as session:
+    source = model.prepare()
+    with open_session(source, target, board) as session:
         figures = profile(session)
     if html:
         write_atomically(html, page(figures, plain(model.path.name)).encode(errors="replace"))
     if as_json:
-        print_json({"target": target, **figures.as_json()})
+        print_json({"target": target, **figures.as_json(), **source.verdict()})
     else:
         print_table(HEADERS, figures.rows(), numbers=NUMBER_COLUMNS)
         click.echo(figures.summary())

@@ -21,7 +21,7 @@ from litenpu.quantiser.needs import plan
 def quantise_annotated(graph: Graph) -> Graph:
     """The integer twin of a valid graph. If the model leaves open a range that is needed, it stays float."""
     graph = prune(graph)
-    values = dict.fromkeys(graph.inputs, UNBOUNDED)
+    values = dict.fromkeys(graph.sources, UNBOUNDED)
     for operator in graph.operators:
         values.update(dict.fromkeys(operator.outputs, _bound(operator, values)))
     _widen_tails(graph, values)
@@ -33,7 +33,7 @@ def quantise_annotated(graph: Graph) -> Graph:
             source, result = ranges[operator.input(0)], ranges[operator.output]
             if source.wide and source.quantisation(16).scale > result.quantisation(8).scale:
                 return graph
-    return to_integers(planned, ranges, 8)[0]
+    return to_integers(planned, ranges, 8, {})[0]
 
 
 def _bound(operator: Operator, values: Ranges) -> Range:

@@ -1,64 +1,134 @@
-"""Finds each tensor's range by running a float graph on samples."""
+"""Quantises a graph's float operators with the help of samples, and judges the result."""
 
+import functools
 import logging
-import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
 
 import numpy as np
 
+from litenpu.compiler import compile_graph
 from litenpu.compiler.lowering import Verdict, check, refuse_first
 from litenpu.compiler.operators import OPERATORS
-from litenpu.compiler.operators.ranges import Array, Range
+from litenpu.compiler.operators.ranges import Range
 from litenpu.compiler.operators.validation import validate
 from litenpu.compiler.passes import simplify
+from litenpu.compiler.passes.recurrence import unroll_floats
+from litenpu.compiler.prediction import predict
 from litenpu.compiler.rules import Refusal
 from litenpu.errors import InputError
+from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.graph import Graph, Tensor
 from litenpu.inputs.datasets import Dataset
-from litenpu.quantiser.floats import evaluate
+from litenpu.quantiser.extents import extents, narrowed
 from litenpu.quantiser.folding import fold
 from litenpu.quantiser.integers import to_integers
 from litenpu.quantiser.needs import plan
-from litenpu.quantiser.report import LayerError, measure_errors
+from litenpu.quantiser.observation import Observed, observe
+from litenpu.quantiser.report import Accuracy, LayerError, Report, measure_accuracy, measure_errors
+from litenpu.quantiser.samples import Progress, Samples, silently
+from litenpu.quantiser.sensitivity import sense
+from litenpu.quantiser.tails import with_tail, without_tail
+from litenpu.quantiser.widening import widen
 
 log = logging.getLogger(__name__)
 
-FEWEST_SAMPLES = 10
-MOST_SAMPLES = 1000
-MEASURED_SAMPLES = 16
-PROGRESS_SECONDS = 5
+GOOD_DB = 20
+"""A model that is this good in int8 is left so."""
+AIM_DB = 26
+"""Any other is widened until rounding alone would leave it this. Its weights take their share too."""
+JUDGED_SAMPLES = 100
+MEASURED_SAMPLES = 6
 NOISE = 1 / 3
 """An operator's own error from which its result says little."""
 
 
+@dataclass(frozen=True)
+class _Draft:
+    """An integer graph, the float one that it was made from, and which tensor stands for which."""
+
+    floats: Graph
+    ranges: dict[Tensor, Range]
+    integers: Graph
+    origins: dict[Tensor, Tensor]
+
+
 @np.errstate(all="ignore")
-def calibrate(graph: Graph, samples: Dataset, bits: int) -> tuple[Graph, tuple[LayerError, ...]]:
-    """The graph with int8 weights and activations of `bits` bits, and each layer's error."""
+def calibrate(
+    graph: Graph,
+    dataset: Dataset,
+    bits: int | None,
+    board: Board = BOARDS[DEFAULT_BOARD],
+    progress: Progress = silently,
+) -> tuple[Graph, Report]:
+    """The graph with int8 weights and activations of `bits` bits, or of as many as each needs.
+
+    The held-out samples judge a draft that they had no part in, and then extend its ranges.
+    """
     check_operators(graph, bits)
-    graph = fold(simplify(graph, fuse=False))
-    for operator in graph.operators:  # Its integer twin may be valid where it is not, as with mixed types.
+    whole, least = _prepared(graph), bits or 8
+    for operator in whole.operators:  # Its integer twin may be valid where it is not, as with mixed types.
         try:
             validate(operator)
         except Refusal as refusal:
             refuse_first([Verdict(operator.index, operator.kind, operator.output.name, None, str(refusal))])
-    graph, ranges = plan(graph, _observe(graph, samples), bits)
-    integers, origins = to_integers(graph, ranges, bits)
-    measured = [samples.sample(index) for index in _spread(samples.count, MEASURED_SAMPLES)]
-    errors = measure_errors(graph, integers, origins, measured)
-    _refuse_noise(integers, errors)
-    return integers, errors
+
+    samples = Samples.of(dataset, whole, progress)
+    known, unknown = samples.split()
+    seen = observe(whole, known, "Calibrating")
+    everything = seen.including(observe(whole, unknown, "Reading the held-out samples"))
+    samples.warn()
+    core, tail = without_tail(whole, everything.ranges, least)
+    losses = sense(core, seen.ranges, known) if least == 8 else {}
+    narrow = narrowed(core, losses)
+
+    def draft(observed: Observed, wide: Set[Tensor]) -> _Draft:
+        floats, ranges = plan(core, extents(core, observed, narrow, wide, least), least)
+        return _Draft(floats, ranges, *to_integers(floats, ranges, least, observed.means))
+
+    def judge(wide: Set[Tensor]) -> Accuracy:
+        integers, judges = draft(seen, wide).integers, unknown.at_most(JUDGED_SAMPLES)
+        return measure_accuracy(core, integers, judges, has_classes=not tail)
+
+    @functools.cache
+    def cycles(wide: Set[Tensor]) -> int:
+        log.info("Counting the cycles with %d tensors of 16 bits.", len(wide))
+        integers = with_tail(whole, core, draft(everything, wide).integers, tail)
+        return predict(compile_graph(integers, board), board).warm
+
+    wide = frozenset[Tensor]()
+    accuracy = judge(wide)
+    if bits is None and accuracy.db < GOOD_DB:
+        stored = draft(seen, wide).ranges
+        own = {t: losses[t].of(narrow.get(t), stored[t]) for t in losses if t in stored}
+        if wide := widen(core, own, 10 ** (-AIM_DB / 10), board, cycles):
+            accuracy = judge(wide)
+
+    final = draft(everything, wide)
+    errors = measure_errors(final.floats, final.integers, final.origins, samples.at_most(MEASURED_SAMPLES))
+    _refuse_noise(final.integers, errors)
+    names = tuple(tensor.name for tensor in seen.ranges if tensor in wide)
+    costs = (cycles(frozenset()), cycles(wide)) if wide else None
+    report = Report(accuracy, len(samples) > 1, errors, bits, names, costs)
+    return with_tail(whole, core, final.integers, tail), report
 
 
-def check_operators(graph: Graph, bits: int) -> None:
+def check_operators(graph: Graph, bits: int | None) -> None:
     """Refuse a float graph that no samples could make run."""
     refuse_first(check(sketch(graph, bits)))
 
 
 @np.errstate(all="ignore")
-def sketch(graph: Graph, bits: int) -> Graph:
-    """The operators that calibration would give, with made-up ranges: enough to see whether they can run."""
-    return to_integers(fold(simplify(graph, fuse=False)), defaultdict(Range), bits)[0]
+def sketch(graph: Graph, bits: int | None) -> Graph:
+    """The operators that calibration would start from, with made-up ranges: enough to check and time them."""
+    whole, ranges = _prepared(graph), defaultdict[Tensor, Range](Range)
+    core, tail = without_tail(whole, ranges, bits or 8)
+    return with_tail(whole, core, to_integers(core, ranges, bits or 8, {})[0], tail)
+
+
+def _prepared(graph: Graph) -> Graph:
+    return fold(unroll_floats(simplify(graph, fuse=False)))
 
 
 def _refuse_noise(integers: Graph, errors: Sequence[LayerError]) -> None:
@@ -73,47 +143,3 @@ def _refuse_noise(integers: Graph, errors: Sequence[LayerError]) -> None:
                 f"comes in {source.dtype} steps of {source.scale:.3g}; bring its values closer together"
                 f"{', or try --bits 16' if source.dtype == np.int8 else ''}."
             )
-
-
-def _spread(count: int, most: int) -> list[int]:
-    """At most `most` indices, spread evenly."""
-    taken = min(count, most)
-    return [index * count // taken for index in range(taken)]
-
-
-def _observe(graph: Graph, samples: Dataset) -> dict[Tensor, Range]:
-    indices = _spread(samples.count, MOST_SAMPLES)
-    log.info("Calibrating with %d of %d samples.", len(indices), samples.count)
-    ranges: dict[Tensor, Range] = defaultdict(Range)
-    blank, last = [], time.monotonic()
-    for done, index in enumerate(indices):
-        if time.monotonic() - last > PROGRESS_SECONDS:
-            last = time.monotonic()
-            log.info("Calibrating: %d of %d", done, len(indices))
-        sample = samples.sample(index)
-        if all(map(_is_blank, sample)):
-            blank.append(samples.name(index))
-        for tensor, values in evaluate(graph, sample).items():
-            if not np.isfinite(values).all():
-                raise InputError(
-                    f"{tensor.name!r} overflows on {samples.name(index)}; check the samples and the weights."
-                )
-            ranges[tensor] |= Range.of(values)
-    _warn(len(indices), blank)
-    return ranges
-
-
-def _is_blank(array: Array) -> bool:
-    """Whether it has one value throughout, or one for each of a picture's few channels."""
-    long_axes = tuple(axis for axis, size in enumerate(array.shape) if size > 4)
-    return bool(long_axes) and not np.ptp(array, axis=long_axes).any()
-
-
-def _warn(count: int, blank: Sequence[str]) -> None:
-    if blank:
-        log.warning(
-            "%d of %d calibration samples are blank (%s%s) and cannot calibrate; use typical inputs.",
-            *(len(blank), count, ", ".join(blank[:3]), ", ..." if len(blank) > 3 else ""),
-        )
-    elif count < FEWEST_SAMPLES:
-        log.warning("Calibration had only %d samples, so other inputs may saturate; use about 100.", count)

@@ -1,38 +1,49 @@
 """Builds the integer twin of a float graph, by TFLite's rules for int8 and 16x8 models."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from litenpu.compiler.building.scales import quantise
-from litenpu.compiler.operators.convolution import channel_rows
-from litenpu.compiler.operators.ranges import COARSEST, Array, Range, Ranges, variables
+from litenpu.compiler.operators.ranges import COARSEST, Range, Ranges, variables
 from litenpu.compiler.operators.record import Record, Values
 from litenpu.compiler.operators.validation import sound_record
-from litenpu.errors import InputError
-from litenpu.graph import Graph, Operator, Quantisation, Tensor
+from litenpu.graph import Graph, Operator, Quantisation, State, Tensor
 from litenpu.quantiser.needs import needed
+from litenpu.quantiser.observation import Means
+from litenpu.quantiser.structure import is_quantised
+from litenpu.quantiser.weights import Weights
 
-_LARGEST_BIAS = {8: 2.0**29, 16: 2.0**36}
-"""Leaves most of the accumulator to the sum."""
 _REFUSED = Record(compute=None, finest=lambda *_: 0)
 """Stands in for an operator that is unknown or not valid, whose twin `check` will refuse."""
 
 
-def to_integers(graph: Graph, ranges: Ranges, bits: int) -> tuple[Graph, dict[Tensor, Tensor]]:
+def to_integers(graph: Graph, ranges: Ranges, bits: int, means: Means) -> tuple[Graph, dict[Tensor, Tensor]]:
     """The integer graph, with float edges, and the float tensor that each of its own stands for."""
-    twin = _Twin(ranges, bits)
+    twin, uses = _Twin(ranges, bits, Weights(means)), graph.readers()
+    ports = {
+        operator.input(0): operator
+        for operator in graph.operators
+        if _leaves_floats(operator) and operator.input(0) in graph.inputs and uses[operator.input(0)] == 1
+    }
     for tensor in graph.inputs:
-        twin.enter(tensor)
+        if tensor not in ports:
+            twin.enter(tensor)
+    for state in graph.states:
+        twin.recall(state)
     for operator in graph.operators:
-        twin.convert(operator)
+        if is_quantised(operator) or operator in ports.values():
+            twin.keep(operator)
+        else:
+            twin.convert(operator)
+    states = tuple(map(twin.store, graph.states))
     outputs = tuple(twin.leave(tensor) for tensor in graph.outputs)
-    return Graph(graph.inputs, outputs, tuple(twin.operators)), twin.origins
+    return Graph(graph.inputs, outputs, tuple(twin.operators), states), twin.origins
 
 
 class _Twin:
-    def __init__(self, ranges: Ranges, bits: int) -> None:
+    def __init__(self, ranges: Ranges, bits: int, weights: Weights) -> None:
+        self._weights = weights
         self.ranges = ranges
         self.bits = bits
         self.operators: list[Operator] = []
@@ -42,10 +53,26 @@ class _Twin:
 
     def enter(self, tensor: Tensor) -> None:
         if tensor.dtype.kind == "f":
-            bits = 16 if self.ranges[tensor].wide else self.bits
-            inner = self._new(tensor, self.ranges[tensor].quantisation(bits), bits, "/quantised")
-            self.operators.append(Operator("QUANTIZE", (tensor,), (inner,)))
-            self._twins[tensor] = inner
+            self.operators.append(Operator("QUANTIZE", (tensor,), (self._source(tensor, "/quantised"),)))
+
+    def recall(self, state: State) -> None:
+        if state.before.dtype.kind == "f":
+            self._source(state.before)
+
+    def store(self, state: State) -> State:
+        """The state with `before` and `after` quantised alike."""
+        before = self._twins.get(state.before)
+        if before is None:
+            return state
+        after = self._operand(state.after, _width(before), before.quantisation)
+        return State(before, after, quantise(state.initial, before).astype(before.dtype))
+
+    def keep(self, operator: Operator) -> None:
+        """An operator of the model's integer part. Float operators read the integers behind a DEQUANTIZE."""
+        if operator.kind == "DEQUANTIZE" and sound_record(operator):
+            self._twins[operator.output] = operator.input(0)
+        else:
+            self.operators.append(operator)
 
     def leave(self, tensor: Tensor) -> Tensor:
         if tensor in self._twins:
@@ -58,18 +85,29 @@ class _Twin:
         record = sound_record(operator) or _REFUSED
         if operator.kind == "QUANTIZE" and record is not _REFUSED:
             result = operator.output
+            if _leaves_floats(operator):
+                source = self._twins.get(operator.input(0)) or self._operand(operator.input(0), 16, None)
+                self.operators.append(replace(operator, inputs=(source,)))
+                return
             bits = 16 if self.ranges[result].wide else 8
             wanted = result.quantisation or self.ranges[result].quantisation(bits)
-            self._twins[result] = self._operand(record, operator, operator.input(0), bits, wanted)
+            self._twins[result] = self._operand(operator.input(0), bits, wanted)
             self.origins[self._twins[result]] = result
             return
         bits = self._bits(record, operator)
         shared = self._shared(record, operator, bits)
-        operands = [
-            tensor and self._operand(record, operator, tensor, bits, shared) for tensor in operator.inputs
-        ]
+
+        def operand(tensor: Tensor) -> Tensor:
+            part = self.ranges[tensor] if tensor in self._twins else Range()
+            if bits == 8 and operator.outputs:
+                part &= needed(record, operator, self.ranges[operator.output], part)
+            return self._operand(tensor, bits, shared, part)
+
         if record.is_weighted and operator.output.dtype.kind == "f":
-            operands = _with_weights(record, operator, operands, bits)
+            source = operand(operator.input(record.position("map")))
+            operands = self._weights.operands(record, operator, source)
+        else:
+            operands = [tensor and operand(tensor) for tensor in operator.inputs]
         twin = replace(operator, inputs=tuple(operands))
         for tensor in operator.outputs:
             if tensor.dtype.kind == "f":
@@ -78,6 +116,11 @@ class _Twin:
                 )
         outputs = tuple(self._twins.get(tensor, tensor) for tensor in operator.outputs)
         self.operators.append(replace(twin, outputs=outputs))
+
+    def _source(self, tensor: Tensor, suffix: str = "") -> Tensor:
+        bits = 16 if self.ranges[tensor].wide else self.bits
+        self._twins[tensor] = self._new(tensor, self.ranges[tensor].quantisation(bits), bits, suffix)
+        return self._twins[tensor]
 
     def _bits(self, record: Record, operator: Operator) -> int:
         """An operator that exists only for int8 runs so even in a 16-bit graph.
@@ -112,15 +155,17 @@ class _Twin:
     def _result(self, record: Record, twin: Operator, tensor: Tensor, bits: int) -> Quantisation:
         """The quantisation of an output that is scaled apart from the operands, which `twin` has."""
         fixed, result = record.fixed.get(bits), self.ranges[tensor]
-        if fixed and (record.values is Values.PRESCRIBED or not (result.given or _is_coarse(fixed, result))):
+        # An int16 curve is several times faster with a scale other than TFLite's.
+        is_free = bits == 16 or result.given or (fixed and _is_coarse(fixed, result))
+        if fixed and (record.values is Values.PRESCRIBED or not is_free):
             return fixed
         own = result.quantisation(bits)
         return replace(own, scales=(max(own.scale, float(np.float32(record.finest(twin, 1 << bits)))),))
 
     def _operand(
-        self, record: Record, reader: Operator, tensor: Tensor, bits: int, wanted: Quantisation | None
+        self, tensor: Tensor, bits: int, wanted: Quantisation | None, part: Range | None = None
     ) -> Tensor:
-        """`tensor` in integers of `bits` bits, requantised if it must be."""
+        """`tensor` in integers of `bits` bits, requantised if it must be. Only `part` of it matters."""
         if tensor.dtype.kind != "f":
             return tensor
         twin = self._twins.get(tensor)
@@ -130,12 +175,9 @@ class _Twin:
             return (
                 twin if tensor.data is None else replace(twin, data=quantise(reals, twin).astype(twin.dtype))
             )
-        if _width(twin) == bits and wanted in (None, twin.quantisation):
+        if twin.dtype == f"int{bits}" and wanted in (None, twin.quantisation):
             return twin
-        values = self.ranges[tensor]
-        if wanted is None and bits == 8 and reader.outputs:
-            values &= needed(record, reader, self.ranges[reader.output], values)
-        key = twin, wanted or values.quantisation(bits), bits
+        key = twin, wanted or (part or self.ranges[tensor]).quantisation(bits), bits
         if key not in self._requantised:
             self._requantised[key] = self._new(tensor, key[1], bits, f"/requantised_{len(self.operators)}")
             self.operators.append(Operator("QUANTIZE", (twin,), (self._requantised[key],)))
@@ -147,6 +189,12 @@ class _Twin:
         return twin
 
 
+def _leaves_floats(operator: Operator) -> bool:
+    """Whether it is the QUANTIZE that ends a float part of an integer model."""
+    is_sound = operator.kind == "QUANTIZE" and sound_record(operator)
+    return bool(is_sound and variables(operator)) and operator.output.dtype.kind != "f"
+
+
 def _width(tensor: Tensor) -> int:
     return 8 * tensor.dtype.itemsize
 
@@ -154,42 +202,3 @@ def _width(tensor: Tensor) -> int:
 def _is_coarse(forced: Quantisation, result: Range) -> bool:
     """Whether int8 values quantised so lose too much of the result, or over a step of the model's own."""
     return forced.scale > (2 if result.given else COARSEST[8]) * result.quantisation(8).scale
-
-
-def _with_weights(
-    record: Record, operator: Operator, operands: list[Tensor | None], bits: int
-) -> list[Tensor | None]:
-    """The operands, with symmetric int8 weights that have a scale for each output channel, and their bias."""
-    weights, axis, position = operator.input(1), record.channel_axis, record.position("bias")
-    source, bias = operands[record.position("map")], operator.optional(position)
-    assert source is not None
-    rows = channel_rows(weights, axis)
-    offsets = bias.values.reshape(len(rows)).astype(np.float64) if bias else np.zeros(len(rows))
-    # A channel with tiny weights gets a coarser scale, or else its bias would not fit.
-    floor = np.maximum(np.abs(offsets) / (source.scale * _LARGEST_BIAS[bits]), 1e-12)
-    scales = (
-        np.maximum(_weight_scales(rows, weights.quantisation), floor).astype(np.float32).astype(np.float64)
-    )
-    along = [-1 if each == axis else 1 for each in range(len(weights.shape))]
-    result = list(operands[:position])
-    result[1] = _constant(weights.name, weights.values / scales.reshape(along), np.int8, scales, axis)
-    steps = scales * source.scale
-    name = bias.name if bias else f"{weights.name}/bias"
-    return [*result, _constant(name, offsets / steps, np.int32 if bits == 8 else np.int64, steps, 0)]
-
-
-def _weight_scales(rows: Array, given: Quantisation | None) -> Array:
-    """The model's own scales, if the weights are int8 multiples of them, or else the finest that fit."""
-    if given and len(given.scales) in (1, len(rows)):
-        scales = np.broadcast_to(given.scales, len(rows))
-        steps = rows / scales[:, np.newaxis]
-        if np.abs(steps - np.rint(steps).clip(-128, 127)).max() < 1e-3:
-            return scales
-    return np.asarray(np.abs(rows).max(axis=1) / 127)
-
-
-def _constant(name: str, steps: Array, dtype: type[np.integer[Any]], scales: Array, axis: int) -> Tensor:
-    if not np.isfinite(steps).all():
-        raise InputError(f"{name!r} holds NaN or infinity; check the weights, and export the model again.")
-    quantisation = Quantisation(tuple(scales.tolist()), (0,) * len(scales), axis)
-    return Tensor(name, steps.shape, np.dtype(dtype), quantisation, np.rint(steps).astype(dtype))

@@ -13,6 +13,7 @@ from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.ranges import COARSEST, Range, Ranges, variables
 from litenpu.compiler.operators.record import Record, Values
 from litenpu.graph import Graph, Operator, Tensor
+from litenpu.quantiser.structure import is_function, is_quantised
 
 
 def needed(record: Record, operator: Operator, result: Range, values: Range) -> Range:
@@ -50,15 +51,20 @@ class _Planner:
         self._gates = _gates(graph)
         self._operands: dict[Operator, dict[Tensor, Tensor]] = {}
         self._demands: dict[Tensor, list[_Demand]] = defaultdict(list)
-        for tensor in graph.outputs:
-            self._demands[tensor].append(_Demand(tensor, None, values[tensor] | Range()))
+        self.ranges |= {state.before: values[state.before] for state in graph.states}
+        for tensor in graph.results:
+            self._demands[tensor].append(_Demand(tensor, None, values.get(tensor, Range()) | Range()))
 
     def operators(self) -> tuple[Operator, ...]:
         return tuple(operator.with_tensors(copies) for operator, copies in reversed(self._operands.items()))
 
     def visit(self, operator: Operator) -> None:
-        if operator.kind == "QUANTIZE" and operator.output.quantisation:
-            self._add(operator, Range.stated(operator.output.quantisation))
+        if operator.kind == "QUANTIZE" and (given := operator.output.quantisation):
+            is_int8 = operator.output.dtype.name in ("float32", "int8")
+            self._add(operator, Range.stated(given) if is_int8 else self.values[operator.input(0)] | Range())
+            return
+        if is_quantised(operator):
+            self._add(operator, self.values[operator.output], whole=True)
             return
         demands = [demand for tensor in operator.outputs for demand in self._demands[tensor]]
         has_int16 = OPERATORS[operator.kind].has_int16(operator)
@@ -88,12 +94,13 @@ class _Planner:
                 self.ranges[copy] = self._range(group, may_widen=True)
                 self._operands[Operator("QUANTIZE", (tensor,), (copy,))] = {}
 
-    def _add(self, operator: Operator, stored: Range, is_gate: bool = False) -> None:
+    def _add(self, operator: Operator, stored: Range, whole: bool = False) -> None:
+        """With `whole`, it needs all of its operands' values."""
         self._operands[operator] = {}
         self.ranges.update(dict.fromkeys(operator.outputs, stored))
         for tensor in dict.fromkeys(each for each in operator.inputs if each and each.data is None):
             values = self.values[tensor] | Range()
-            wanted = values if is_gate else needed(OPERATORS[operator.kind], operator, stored, values)
+            wanted = values if whole else needed(OPERATORS[operator.kind], operator, stored, values)
             self._demands[tensor].append(_Demand(tensor, operator, wanted))
 
     def _copy(self, tensor: Tensor, group: Sequence[_Demand], number: int) -> Tensor:
@@ -145,13 +152,9 @@ def _gates(graph: Graph) -> set[Operator]:
     for product in graph.operators:
         factors = variables(product) if product.kind == "MUL" else []
         for source, gate in zip(factors, reversed(factors), strict=True):
-            while (step := producers.get(gate)) and _is_function(step):
+            while (step := producers.get(gate)) and is_function(step):
                 [gate] = variables(step)
                 if gate is source:
                     gates.add(step)
                     break
     return gates
-
-
-def _is_function(operator: Operator) -> bool:
-    return OPERATORS[operator.kind].elementwise and len(variables(operator)) == 1

@@ -15,7 +15,7 @@ from litenpu.inputs.datasets import of_rows
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
 from litenpu.quantiser import calibrate
-from litenpu.quantiser.report import real
+from litenpu.quantiser.floats import real
 from tests.kit.compare import run_graph
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import sample_inputs
@@ -145,7 +145,7 @@ def examples(seed):
 
 def in_floats(graph):
     def twin(tensor):
-        data = None if tensor.data is None else real(tensor)
+        data = None if tensor.data is None else real(tensor, tensor.data)
         return replace(tensor, dtype=np.dtype("float32"), quantisation=None, data=data)
 
     return graph.with_tensors({tensor: twin(tensor) for tensor in tensors_of(graph) if tensor.quantisation})

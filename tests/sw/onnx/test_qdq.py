@@ -135,7 +135,6 @@ OPEN = {
     "a convolution that is also an output": lambda n: [x := sums(n), rounded(n, x, 0.004)],
     "an input that is also read unrounded": lambda n: [rounded(n, "x0", 0.001), n.Neg("x0")],
     "an input with ranges far apart": lambda n: [rounded(n, "x0", 0.001), n.Min(rounded(n, "x0", 9.0), 1.0)],
-    "a curve of a sum": lambda n: n.HardSwish(n.ReduceSum(entered(n), [2, 3])),
 }
 
 
