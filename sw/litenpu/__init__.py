@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from litenpu.errors import DeviceError, InputError, LiteNPUError
 
 if TYPE_CHECKING:
-    from litenpu.client.api import NPU, Model, Result, TensorInfo, connect
+    from litenpu.client.api import NPU, Answer, Box, Model, Result, TensorInfo, connect
 else:
 
     def __getattr__(name):
@@ -22,4 +22,15 @@ else:
         return getattr(import_module("litenpu.client.api"), name)
 
 
-__all__ = ["NPU", "DeviceError", "InputError", "LiteNPUError", "Model", "Result", "TensorInfo", "connect"]
+__all__ = [
+    "NPU",
+    "Answer",
+    "Box",
+    "DeviceError",
+    "InputError",
+    "LiteNPUError",
+    "Model",
+    "Result",
+    "TensorInfo",
+    "connect",
+]

@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.compiler.reals import to_reals
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.inputs.fitting import squeezed
 
@@ -61,7 +61,4 @@ def class_scores(outputs: Outputs, graph: Graph) -> list[float]:
 
 def real_values(outputs: Outputs, graph: Graph, index: int = 0) -> NDArray[Any]:
     """An output, dequantised if it is quantised."""
-    output, tensor = outputs[index], graph.outputs[index]
-    if output.dtype.kind == "f" or tensor.quantisation is None:
-        return output
-    return np.asarray((output.astype(np.float64) - tensor.zero_point) * tensor.scale, np.float32)
+    return to_reals(graph.outputs[index], outputs[index])

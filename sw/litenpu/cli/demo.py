@@ -7,8 +7,9 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.answers.classes import class_of, real_values
 from litenpu.cli.options import board_options, target_option
-from litenpu.cli.results import class_of, describe_cycles, real_values
+from litenpu.cli.results import describe_cycles
 from litenpu.client.session import open_session
 from litenpu.formats.boards import Board
 from litenpu.models import prepare_model
@@ -38,10 +39,10 @@ def command(target: str, board: Board) -> None:
         click.echo(f"LeNet-5 on {target}, with {device.config.rows}x{device.config.cols} MACs")
         for digit in np.load(DIGITS):
             result = session.run([digit / 255])
-            score = real_values(result, session.image).max()
+            score = real_values(result.outputs, source.graph).max()
             lines = _draw(digit)
             middle = len(lines) // 2
-            lines[middle - 1] += f"class {class_of(result, session.image)} ({score:.1%})"
+            lines[middle - 1] += f"class {class_of(result.outputs, source.graph)} ({score:.1%})"
             lines[middle] += describe_cycles(result, device.array_mhz)
             click.echo("\n".join(line.rstrip() for line in lines))
 

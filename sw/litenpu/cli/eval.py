@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from litenpu.answers.boxes import Limits
+from litenpu.answers.classes import class_count, has_one_score, real_values
 from litenpu.cli.console import log, print_json, progress
 from litenpu.cli.options import (
     PATH,
@@ -15,7 +17,8 @@ from litenpu.cli.options import (
     names_option,
     target_option,
 )
-from litenpu.cli.results import class_count, class_names, class_of, has_one_score, real_values, warn_of_range
+from litenpu.cli.results import warn_of_range
+from litenpu.client.answers import Decoder
 from litenpu.client.session import open_session
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
@@ -24,7 +27,8 @@ from litenpu.inputs.classes import labelled_files
 from litenpu.inputs.datasets import Dataset, of_files, open_dataset
 from litenpu.inputs.folders import scan
 from litenpu.inputs.labels import read_labels
-from litenpu.inputs.reader import Reader
+from litenpu.inputs.names import read_names
+from litenpu.inputs.reader import Reader, Reading
 
 
 @click.command("eval")
@@ -54,23 +58,30 @@ def command(
       litenpu eval net.onnx --calibrate train/ --images test/ --target emulator
     """
     source = model.prepare()
-    reader = Reader(source.graph.inputs, model.pixels)
+    reader = Reader.of(source.graph, model.pixels, None)
     dataset, expected = _open(images, labels, names, source.graph, reader)
     expected = expected[:limit]
-    dataset.sample(0)  # Samples of the wrong shape are refused before a simulator is built.
+    decoder = Decoder(source.graph, None, Limits())
 
-    correct, cycles, has_warned, gives_probabilities = 0, [], False, True
+    def read(index: int) -> Reading:
+        return reader.open(dataset.files[index]) if dataset.files else Reading([dataset.sample(index)])
+
+    read(0)  # Samples of the wrong shape are refused before a simulator is built.
+
+    correct, has_warned, gives_probabilities = 0, False, True
+    cycles: list[int] = []
     with open_session(source, target, board) as session:
         for index in progress(range(len(expected)), "Evaluating"):
-            sample = dataset.sample(index)
-            has_warned = has_warned or warn_of_range(dataset.name(index), sample, session.image)
+            reading = read(index)
+            has_warned = has_warned or warn_of_range(dataset.name(index), reading.steps, session.image)
             session.reset()
-            result = session.run(sample)
-            correct += class_of(result, session.image) == expected[index]
-            if has_one_score(source.graph) and not -0.01 <= real_values(result, session.image).item() <= 1.01:
-                gives_probabilities = False
-            if result.cycles is not None and result.warm:
-                cycles.append(result.cycles)
+            answer = decoder.answer(reading, [session.run(step) for step in reading.steps])
+            correct += answer.class_id == expected[index]
+            if has_one_score(source.graph):
+                gives_probabilities &= (
+                    -0.01 <= real_values(answer.result.outputs, source.graph).item() <= 1.01
+                )
+            cycles += [step.cycles for step in answer.steps if step.cycles is not None and step.warm]
 
     if not gives_probabilities:
         log.warning(
@@ -98,10 +109,11 @@ def _open(
     images: Path, labels: Path | None, names: Path | None, graph: Graph, reader: Reader
 ) -> tuple[Dataset, list[int]]:
     """The samples, and the class of each."""
-    words, classes = class_names(names, graph), class_count(graph)
+    classes = class_count(graph)
+    words = read_names(names, classes) if names else []
     lists = [path for path in (labels, names) if path]
     if labels is None and images.is_dir():
-        pairs = labelled_files(scan(images, lists), classes, words)
+        pairs = labelled_files(scan(images, lists, sounds=bool(reader.features)), classes, words)
         dataset, expected = of_files([file for file, _ in pairs], reader), [label for _, label in pairs]
     else:
         dataset = open_dataset(images, reader, lists)

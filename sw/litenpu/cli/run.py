@@ -10,7 +10,10 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from litenpu.answers.boxes import IOU, MAX_BOXES, MIN_SCORE, Limits
+from litenpu.cli.answers import as_lines, as_record
 from litenpu.cli.console import log, plain, print_json, progress
+from litenpu.cli.drawings import drawing_paths, save_drawing
 from litenpu.cli.options import (
     OUTPUT_FILE,
     PATH,
@@ -21,23 +24,16 @@ from litenpu.cli.options import (
     names_option,
     target_option,
 )
-from litenpu.cli.results import (
-    class_names,
-    class_of,
-    class_scores,
-    describe_cycles,
-    gives_class,
-    real_values,
-    warn_of_range,
-)
+from litenpu.cli.results import describe_cycles, warn_of_range
+from litenpu.client.answers import DECODERS, Decoder
 from litenpu.client.debug import read_tensors, verify
 from litenpu.client.session import Result, Session, open_session
+from litenpu.errors import InputError
 from litenpu.files import write_atomically
 from litenpu.formats.boards import Board
-from litenpu.image import Image
-from litenpu.inputs.reader import Reader
+from litenpu.inputs.reader import Reader, Reading, Sample
 
-TOP_CLASSES = 5
+Arrays = Mapping[str, NDArray[Any]]
 
 
 @click.command("run")
@@ -46,6 +42,11 @@ TOP_CLASSES = 5
 @target_option
 @board_options
 @names_option
+@click.option("--decode", type=click.Choice(DECODERS), help="Read the output as boxes or as a mask.")
+@click.option("--min-score", type=float, help=f"Of a box ({MIN_SCORE}), or of a mask's one class (0.5).")
+@click.option("--iou", type=float, help=f"The overlap above which a box hides a worse one ({IOU}).")
+@click.option("--max-boxes", type=int, help=f"The most boxes a picture ({MAX_BOXES}).")
+@click.option("--draw", type=PATH, metavar="FOLDER", help="Save each picture with its boxes, mask or class.")
 @click.option("--output", "-o", type=OUTPUT_FILE, help="Save output_0, output_1, ... in a .npz.")
 @json_option
 @click.option("--verify", "must_verify", is_flag=True, help="Compare each layer with the emulator.")
@@ -57,92 +58,110 @@ def command(
     target: str,
     board: Board,
     names: Path | None,
+    decode: str | None,
+    min_score: float | None,
+    iou: float | None,
+    max_boxes: int | None,
+    draw: Path | None,
     output: Path | None,
     as_json: bool,
     must_verify: bool,
     dump: Path | None,
     trace: Path | None,
 ) -> None:
-    """Run MODEL (.tflite, .onnx or .lnpu) once for each INPUT.
+    """Run MODEL (.tflite, .onnx or .lnpu) on each INPUT.
 
-    An INPUT is a picture, a .npy or a raw .bin, or a .npz for a model with several inputs. An array of the
-    model's own type is used as it is, and a float array is quantised.
+    An INPUT is a picture, a recording, a .npy or a raw .bin, or a .npz for a model with several inputs. An
+    array of the model's own type is used as it is, and a float array is quantised. If the model keeps state,
+    the INPUTs are consecutive steps, except that each recording starts afresh.
 
     \b
     Examples:
       litenpu run kws.tflite yes.npy no.npy --output scores.npz
       litenpu run net.onnx cat.jpg --calibrate photos/ --names labels.txt
+      litenpu run yolo.tflite street.jpg --decode yolo --draw found/
+      litenpu run wake.tflite hello.wav --features micro
       litenpu run kws.tflite yes.npy --target lab-pc:1234 --verify
     """
+    limits = Limits(min_score, iou, max_boxes)
     source = model.prepare()
-    reader = Reader(source.graph.inputs, model.pixels)
-    samples = [reader.read(path) for path in inputs]
-    labels = class_names(names, source.graph)
+    readings = list(map(Reader.of(source.graph, model.pixels, None).open, inputs))
+    decoder = Decoder(source.graph, decode, limits)
+    labels = decoder.names(names) if names else []
+    drawings = _plan_drawings(draw, inputs, readings, decoder) if draw else []
     if dump:
         log.info("Compiling without fusion, so that every layer's output is kept; cycles will be higher.")
 
-    results, tensors = [], []
     with open_session(source, target, board, fuse=not dump, trace=trace) as session:
-        for index in progress(range(len(inputs)), "Running"):
-            warn_of_range(inputs[index], samples[index], session.image)
-            results.append(session.run(samples[index]))
-            if dump:
-                tensors.append(read_tensors(session))
-        if must_verify:
-            for index in progress(range(len(inputs)), "Verifying"):
-                verify(session, samples[index], results[index])
-            log.info("Verified: all %d layers equal the emulator.", len(session.image.layers))
-
-    if output:
-        _save_stacked(output, [{f"output_{i}": each for i, each in enumerate(r.outputs)} for r in results])
+        for path, reading in zip(inputs, readings, strict=True):
+            warn_of_range(path, reading.steps, session.image)
+        results, tensors = _run(session, readings, must_verify, must_dump=bool(dump))
     if dump:
-        _save_stacked(dump, tensors)
+        _save(dump, _stacked(tensors))
+
+    records, masks = [], {}
+    for index, path in enumerate(inputs):
+        answer = decoder.answer(readings[index], results[index])
+        records.append({"input": str(path), **as_record(answer, labels)})
+        if output and answer.mask is not None:
+            masks[f"mask_{index}"] = answer.mask
+        if drawings:
+            save_drawing(drawings[index], answer.draw(labels))
+            records[-1]["drawing"] = str(drawings[index])
+        if not as_json:
+            cycles = describe_cycles(answer.result, session.device.board.array_mhz)
+            summary, *lines = as_lines(records[-1], answer, source.graph, labels, cycles)
+            drawn = [f"  drawn in {drawings[index]}"] if drawings else []
+            click.echo("\n".join(map(plain, [f"{path}: {summary}", *lines, *drawn])))
+    if output:
+        steps = [{f"output_{i}": a for i, a in enumerate(r.outputs)} for each in results for r in each]
+        _save(output, {**_stacked(steps), **masks})
     if as_json:
-        records = [_record(*pair, session.image, labels) for pair in zip(inputs, results, strict=True)]
         print_json({"target": target, "results": records})
-    else:
-        for path, result in zip(inputs, results, strict=True):
-            _show(path, result, session, labels)
 
 
-def _save_stacked(path: Path, runs: Sequence[Mapping[str, NDArray[Any]]]) -> None:
+def _plan_drawings(
+    folder: Path, inputs: Sequence[Path], readings: Sequence[Reading], decoder: Decoder
+) -> list[Path]:
+    if not decoder.can_draw:
+        raise InputError("The model gives no class to draw; pass --decode yolo or --decode mask.")
+    for path, reading in zip(inputs, readings, strict=True):
+        if reading.picture is None:
+            raise InputError(f"{path} is no picture to draw on; give a picture, or leave out --draw.")
+    return drawing_paths(folder, inputs)
+
+
+def _run(
+    session: Session, readings: Sequence[Reading], must_verify: bool, *, must_dump: bool
+) -> tuple[list[list[Result]], list[Arrays]]:
+    """Each INPUT's results, and with `must_dump` each step's layers."""
+    steps = [(index, sample) for index, reading in enumerate(readings) for sample in reading.steps]
+    results: list[list[Result]] = [[] for _ in readings]
+    stretches: list[list[tuple[Sample, Result]]] = []
+    tensors: list[Arrays] = []
+    for index, sample in progress(steps, "Running"):
+        if not stretches or (readings[index].is_recording and not results[index]):
+            session.reset()
+            stretches.append([])
+        results[index].append(session.run(sample))
+        stretches[-1].append((sample, results[index][-1]))
+        if must_dump:
+            tensors.append(read_tensors(session))
+    if must_verify:
+        for stretch in stretches:
+            verify(session, progress(stretch, "Verifying"))
+        log.info("Verified: all %d layers equal the emulator.", len(session.image.layers))
+    return results, tensors
+
+
+def _stacked(steps: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([step[name] for step in steps]) for name in steps[0]}
+
+
+def _save(path: Path, arrays: Arrays) -> None:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names that a layer may have.
-        for name in runs[0]:
+        for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.stack([run[name] for run in runs]))
+                np.save(member, array)
     write_atomically(path, file.getvalue())
-
-
-def _top(result: Result, image: Image) -> list[tuple[int, float]]:
-    return sorted(enumerate(class_scores(result, image)), key=lambda pair: -pair[1])[:TOP_CLASSES]
-
-
-def _record(path: Path, result: Result, image: Image, names: Sequence[str]) -> dict[str, Any]:
-    number = class_of(result, image)
-    record = {"input": str(path), "class": number, "cycles": result.cycles, "warm": result.warm}
-    if number < len(names):
-        record["name"] = names[number]
-    if top := _top(result, image):
-        record["top"] = [
-            {"class": index, "score": score} | ({"name": names[index]} if names else {})
-            for index, score in top
-        ]
-    return record
-
-
-def _show(path: Path, result: Result, session: Session, names: Sequence[str]) -> None:
-    image, top = session.image, _top(result, session.image)
-    cycles = describe_cycles(result, session.device.board.array_mhz)
-    if top or result.outputs[0].size == 1:
-        number = class_of(result, image)
-        name = f" ({names[number]})" if number < len(names) else ""
-        click.echo(plain(f"{path}: class {number}{name}, {cycles}"))
-    else:
-        click.echo(plain(f"{path}: {cycles}"))
-    for index, score in top:
-        click.echo(plain(f"  {score:9.4f}  {names[index] if names else f'class {index}'}"))
-    for index in range(1 if top or gives_class(image.graph) else 0, len(result.outputs)):
-        values = real_values(result, image, index)
-        span = f"{values.item():.6g}" if values.size == 1 else f"{values.min():.6g}..{values.max():.6g}"
-        click.echo(f"  output_{index} {values.shape}: {span}")

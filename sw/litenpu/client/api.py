@@ -9,16 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image, ImageOps
 
+from litenpu.answers.boxes import Box, Limits
+from litenpu.client.answers import Answer, Decoder
 from litenpu.client.session import Result, Session
 from litenpu.client.targets import choose_board, open_device
 from litenpu.errors import InputError
 from litenpu.formats.boards import DEFAULT_BOARD
-from litenpu.image import Port
+from litenpu.graph import Tensor
+from litenpu.inputs.features import Features
 from litenpu.inputs.fitting import fit_all
+from litenpu.inputs.pictures import Pixels
+from litenpu.inputs.reader import Reader
 from litenpu.models import prepare_model
 
-__all__ = ["NPU", "Model", "Result", "TensorInfo", "connect"]
+__all__ = ["NPU", "Answer", "Box", "Model", "Result", "TensorInfo", "connect"]
 
 
 @dataclass(frozen=True)
@@ -35,25 +41,58 @@ class TensorInfo:
 class Model:
     """A model on a device, made by `NPU.load`."""
 
-    def __init__(self, npu: "NPU", session: Session) -> None:
+    def __init__(self, npu: "NPU", session: Session, reader: Reader) -> None:
         self._npu = npu
         self._session = session
+        self._reader = reader
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._session.image.inputs))
+        return tuple(map(_describe, self._session.image.graph.inputs))
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._session.image.outputs))
+        return tuple(map(_describe, self._session.image.graph.outputs))
 
     def run(self, *inputs: ArrayLike) -> Result:
         """Run one inference on one array for each input, with or without the batch dimension.
 
         An array of the input's own type is used as it is. A float array for a quantised input is quantised.
+        If the model keeps state, calls are its consecutive steps, and one that raises is no step.
         """
         self._npu._check_open()
         return self._session.run(fit_all(inputs, self._session.image.graph.inputs))
+
+    def reset(self) -> None:
+        """Make the next run the model's first step. A model without state is not changed."""
+        self._npu._check_open()
+        self._session.reset()
+
+    def answer(
+        self,
+        source: str | os.PathLike[str] | Image.Image | NDArray[Any],
+        *,
+        decode: str | None = None,
+        min_score: float | None = None,
+        iou: float | None = None,
+        max_boxes: int | None = None,
+    ) -> Answer:
+        """Do as `litenpu run` does with one INPUT: a file, a Pillow image or an array.
+
+        `decode` is "yolo" for boxes or "mask". A streaming model steps through a recording, from its start.
+        """
+        self._npu._check_open()
+        decoder = Decoder(self._session.image.graph, decode, Limits(min_score, iou, max_boxes))
+        if isinstance(source, Image.Image):
+            upright = ImageOps.exif_transpose(source)
+            reading = self._reader.open_picture(lambda: upright)
+        elif isinstance(source, str | os.PathLike):
+            reading = self._reader.open(Path(source))
+        else:
+            reading = self._reader.open_arrays([np.array(source)])
+        if reading.is_recording:
+            self._session.reset()
+        return decoder.answer(reading, [self._session.run(step) for step in reading.steps])
 
 
 class NPU:
@@ -70,16 +109,27 @@ class NPU:
         *,
         calibrate: str | os.PathLike[str] | NDArray[Any] | Sequence[NDArray[Any]] | None = None,
         bits: int = 8,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        resize: str | None = None,
+        features: str | None = None,
+        feature_step: int | None = None,
     ) -> Model:
         """Compile a `.tflite`, `.onnx` or `.lnpu` file for this device, and load it beside earlier models.
 
         A float model needs `calibrate`: an array of samples (a tuple of such arrays for several inputs), or
         the path of a file or folder of them. Its activations get `bits` bits, 8 or 16.
+
+        The other arguments are the command line's options. They say how pictures and recordings become the
+        model's values, for `calibrate` and for `Model.answer`.
         """
         self._check_open()
         samples = Path(calibrate) if isinstance(calibrate, str | os.PathLike) else calibrate
-        source = prepare_model(Path(path), samples, bits)
-        return Model(self, Session.load(self._device, source.compile(self._device.board)))
+        pixels = Pixels(tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()), resize)
+        sound = Features.of(features, feature_step)
+        source = prepare_model(Path(path), samples, bits, pixels)
+        session = Session.load(self._device, source.compile(self._device.board))
+        return Model(self, session, Reader.of(source.graph, pixels, sound))
 
     def close(self) -> None:
         """Release the device, and stop the simulator if this connection started one."""
@@ -105,11 +155,7 @@ def connect(target: str = "sim", *, board: str = DEFAULT_BOARD, array: str | Non
     return NPU(target, board, array)
 
 
-def _describe(port: Port) -> TensorInfo:
-    if port.outer is not None:
-        return TensorInfo(port.outer.name, port.outer.shape, port.outer.dtype)
-    if port.quantisation is None:
-        return TensorInfo(port.name, port.shape, port.dtype)
-    return TensorInfo(
-        port.name, port.shape, port.dtype, port.quantisation.scale, port.quantisation.zero_point
-    )
+def _describe(tensor: Tensor) -> TensorInfo:
+    if tensor.dtype.kind == "f" or tensor.quantisation is None:
+        return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
+    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, tensor.scale, tensor.zero_point)

@@ -1,6 +1,6 @@
 """Looks inside an inference on a device, one layer at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,22 @@ from litenpu.errors import DeviceError
 from litenpu.image import Layer
 
 
-def verify(session: Session, arrays: Sequence[NDArray[Any]], result: Result) -> None:
+def verify(session: Session, runs: Iterable[tuple[Sequence[NDArray[Any]], Result]]) -> None:
     """Stop the device and the emulator after each layer, and raise at the first whose results differ.
 
-    `result` is what the device gave for `arrays` when it ran without stopping.
+    `runs` are the model's steps from its first, each with what the device gave when it ran without stopping.
     """
     reference = Session.load(Emulator(session.device.board), session.image)
+    session.reset()
+    for arrays, result in runs:
+        _verify_step(session, reference, arrays, result)
+        if session.image.graph.states:
+            session.run(arrays)
+
+
+def _verify_step(
+    session: Session, reference: Session, arrays: Sequence[NDArray[Any]], result: Result
+) -> None:
     inputs = session.pack(arrays)
     layers = session.image.layers
     for number, layer in enumerate(layers, 1):

@@ -108,7 +108,7 @@ def test_verify_passes_through_rings_with_several_writers():
     _, image, device, handle = assert_matches_oracle(graph, BOARD, count=1)
     assert image.layers[-1].first < len(image.layers) - 5
     session, (inputs,) = Session(device, image, handle), sample_inputs(graph, count=1)[:1]
-    verify(session, inputs, session.run(inputs))
+    verify(session, [(inputs, session.run(inputs))])
 
 
 def test_a_shortcut_joins_a_cascade_by_channels():

@@ -127,7 +127,7 @@ def test_verify_names_the_layer_of_a_cascade_that_is_wrong():
     )
     result = session.run(inputs)
     with pytest.raises(DeviceError, match=r"Layer 2 of 4, .* unless one of its cascade from layer 1 on"):
-        verify(session, inputs, result)
+        verify(session, [(inputs, result)])
 
 
 @pytest.mark.parametrize("board", ["ulx3s", pytest.param("ecpix5", marks=pytest.mark.full)])

@@ -1,11 +1,12 @@
-"""The one custom operator that LiteNPU knows, TFLite_Detection_PostProcess."""
+"""The custom operators that LiteNPU knows: their options, and the shapes that converters leave out."""
 
 from dataclasses import replace
 from typing import Any
 
 from flatbuffers import flexbuffers
 
-from litenpu.compiler.operators.detection import DETECTION, RECORDS, detection_shapes
+from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.detection import DETECTION, detection_shapes
 from litenpu.graph import Graph
 from litenpu.importers.tflite.tables import Table, damaged
 
@@ -14,22 +15,22 @@ _MAX_BYTES = 4096
 
 def read_custom_options(operator: Table, kind: str) -> dict[str, Any]:
     """The numbers in its FlexBuffer. A key that starts with an underscore was a hint to the converter."""
-    if kind != DETECTION:
-        return {}
     data = operator.vector("CustomOptions").tobytes()
+    if kind not in OPERATORS or not data:
+        return {}
     if len(data) > _MAX_BYTES:
         raise damaged()
     try:
         fields = flexbuffers.GetRoot(data).AsMap
         keys = [fields.Keys[index].AsKey for index in range(len(fields))]
-        return {key: _number(key, fields[key]) for key in keys if not key.startswith("_")}
+        return {key: _number(kind, key, fields[key]) for key in keys if not key.startswith("_")}
     except Exception as error:  # The reader checks nothing, and lets errors of many kinds through.
         raise damaged() from error
 
 
-def _number(key: str, field: Any) -> float:
+def _number(kind: str, key: str, field: Any) -> float:
     """As the type that the kernel asks for, whichever the writer chose. The compiler refuses unknown keys."""
-    option = RECORDS[DETECTION].options.get(key)
+    option = OPERATORS[kind].options.get(key)
     convert: Any = option and option.type
     return convert(field.AsFloat if field.IsFloat else field.AsInt) if convert else 0
 
