@@ -19,7 +19,8 @@ from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.graph import Graph
 from litenpu.image import Image
 from litenpu.importers import read_tflite
-from litenpu.inputs.datasets import of_rows, open_dataset
+from litenpu.inputs.datasets import of_rows, open_steps
+from litenpu.inputs.features import Features
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
 from litenpu.quantiser import LayerError, Progress, Report, calibrate, check_operators, silently, sketch
@@ -67,6 +68,7 @@ def prepare_model(
     samples: Samples | None = None,
     bits: int | None = None,
     pixels: Pixels | None = None,
+    features: Features | None = None,
     *,
     board: Board = BOARDS[DEFAULT_BOARD],
     progress: Progress = silently,
@@ -91,9 +93,9 @@ def prepare_model(
             f"{path} {_why_calibrate(source.graph)}; pass --calibrate (in Python, calibrate=) with a .npy of "
             "typical inputs or a folder of pictures, so that it can be quantised."
         )
-    reader = Reader(source.graph.inputs, pixels or Pixels())
+    reader = Reader.of(source.graph, pixels or Pixels(), features)
     if isinstance(samples, Path):
-        dataset = open_dataset(samples, reader)
+        dataset = open_steps(samples, reader)
     else:
         dataset = of_rows(samples if isinstance(samples, tuple) else [np.asarray(samples)], reader)
     with about(path):

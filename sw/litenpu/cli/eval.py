@@ -58,7 +58,7 @@ def command(
       litenpu eval net.onnx --calibrate train/ --images test/ --target emulator
     """
     source = model.prepare()
-    reader = Reader.of(source.graph, model.pixels, None)
+    reader = Reader.of(source.graph, model.pixels, model.features)
     dataset, expected = _open(images, labels, names, source.graph, reader)
     expected = expected[:limit]
     decoder = Decoder(source.graph, None, Limits())
@@ -98,6 +98,7 @@ def command(
                 "correct": correct,
                 "target": target,
                 "cycles": typical,
+                **source.verdict(),
             }
         )
     else:

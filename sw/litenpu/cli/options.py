@@ -12,6 +12,7 @@ import click
 from litenpu.cli.console import log, print_table, progress
 from litenpu.client.targets import LOCAL_TARGETS, choose_board, parse_address
 from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
+from litenpu.inputs.features import KINDS, Features
 from litenpu.inputs.pictures import Pixels
 from litenpu.models import Source, outline_model, prepare_model
 
@@ -58,12 +59,19 @@ class ModelOptions:
     calibrate: Path | None
     bits: int | None
     pixels: Pixels
+    features: Features | None
     board: Board
 
     def prepare(self) -> Source:
         """The integer model. If it had to be calibrated, each layer's error and the verdict are shown."""
         source = prepare_model(
-            self.path, self.calibrate, self.bits, self.pixels, board=self.board, progress=progress
+            self.path,
+            self.calibrate,
+            self.bits,
+            self.pixels,
+            self.features,
+            board=self.board,
+            progress=progress,
         )
         if source.errors:
             rows = [(each.name, each.kind, f"{each.own:.2%}", f"{each.total:.2%}") for each in source.errors]
@@ -121,7 +129,7 @@ def board_options(command: Command) -> Command:
 
 
 def model_options(*, required: bool = True) -> Callable[[Command], Command]:
-    """Adds MODEL and the options for float models and pictures, and passes `model: ModelOptions | None`.
+    """Adds MODEL and the options for float models and for inputs, and passes `model: ModelOptions | None`.
 
     It stands above `board_options`, whose board decides how far a model is widened.
     """
@@ -142,18 +150,27 @@ def model_options(*, required: bool = True) -> Callable[[Command], Command]:
             type=click.Choice(["stretch", "crop", "pad"]),
             help="How pictures get the model's size. The default stretches, but pads 28x28 to 32x32.",
         ),
+        click.option(
+            "--features",
+            type=click.Choice(KINDS),
+            help="What recordings become: TFLite Micro's filter bank, MLPerf Tiny's MFCCs, or samples.",
+        ),
+        click.option(
+            "--feature-step",
+            type=int,
+            metavar="MS",
+            help="From one frame of features to the next: 20, or 10 for a streaming model's micro.",
+        ),
     )
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(model: Path | None, calibrate: Path | None, bits: int | None, **others: Any) -> Any:
             pixels = Pixels(others.pop("mean"), others.pop("std"), others.pop("resize"))
-            if min(pixels.std) <= 0:
-                raise click.UsageError("--std must be above 0")
-            if max(pixels.mean) > 1:
-                raise click.UsageError("--mean and --std apply to pixels in 0..1, so divide both by 255")
+            features = Features.of(others.pop("features"), others.pop("feature_step"))
             board = choose_board(others["board"], others["array"], others["system_mhz"])
-            return command(model=model and ModelOptions(model, calibrate, bits, pixels, board), **others)
+            chosen = model and ModelOptions(model, calibrate, bits, pixels, features, board)
+            return command(model=chosen, **others)
 
         return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), wrapper)
 

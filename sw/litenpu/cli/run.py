@@ -85,7 +85,7 @@ def command(
     """
     limits = Limits(min_score, iou, max_boxes)
     source = model.prepare()
-    readings = list(map(Reader.of(source.graph, model.pixels, None).open, inputs))
+    readings = list(map(Reader.of(source.graph, model.pixels, model.features).open, inputs))
     decoder = Decoder(source.graph, decode, limits)
     labels = decoder.names(names) if names else []
     drawings = _plan_drawings(draw, inputs, readings, decoder) if draw else []
@@ -117,7 +117,7 @@ def command(
         steps = [{f"output_{i}": a for i, a in enumerate(r.outputs)} for each in results for r in each]
         _save(output, {**_stacked(steps), **masks})
     if as_json:
-        print_json({"target": target, "results": records})
+        print_json({"target": target, "results": records, **source.verdict()})
 
 
 def _plan_drawings(

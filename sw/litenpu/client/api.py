@@ -127,7 +127,7 @@ class NPU:
         samples = Path(calibrate) if isinstance(calibrate, str | os.PathLike) else calibrate
         pixels = Pixels(tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()), resize)
         sound = Features.of(features, feature_step)
-        source = prepare_model(Path(path), samples, bits, pixels)
+        source = prepare_model(Path(path), samples, bits, pixels, sound)
         session = Session.load(self._device, source.compile(self._device.board))
         return Model(self, session, Reader.of(source.graph, pixels, sound))
 

@@ -51,6 +51,15 @@ def open_dataset(path: Path, reader: Reader, ignore: Collection[Path] = ()) -> D
     return Dataset(rows.count, sample, rows.name)
 
 
+def open_steps(path: Path, reader: Reader) -> Dataset:
+    """As `open_dataset`, but each step that a streaming model takes through a recording is a sample."""
+    dataset = open_dataset(path, reader)
+    if not (dataset.files and reader.features and reader.has_state):
+        return dataset
+    steps = [(file, step) for file in dataset.files for step in reader.open(file).steps]
+    return Dataset(len(steps), lambda index: steps[index][1], lambda index: str(steps[index][0]))
+
+
 def of_rows(arrays: Sequence[NDArray[Any]], reader: Reader) -> Dataset:
     """The samples along the first axis of one array for each input."""
     if len(arrays) != len(reader.tensors):

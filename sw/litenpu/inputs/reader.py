@@ -56,7 +56,7 @@ class Reader:
         self.tensors = tensors
         self.pixels = pixels
         self.features = features
-        self._has_state = has_state
+        self.has_state = has_state
         self._said: set[str] = set()
 
     @classmethod
@@ -105,9 +105,7 @@ class Reader:
                 "A recording needs the features that the model was trained on; pass --features "
                 f"(in Python, features=), which for this input may be {likely_kind(tensor)}."
             )
-        steps, seconds = self.features.steps(
-            decode_sound(data, self._say), tensor, self._has_state, self._say
-        )
+        steps, seconds = self.features.steps(decode_sound(data, self._say), tensor, self.has_state, self._say)
         return Reading([[step] for step in steps], is_recording=True, seconds=seconds)
 
     def _only_input(self) -> Tensor:
