@@ -48,6 +48,12 @@ class Evaluation:
     def _compute(self, layer):
         if layer.function:
             return self._function(layer)
+        if layer.kind == "product":
+            x, w = (
+                self._array(v).astype(np.int64) - zero
+                for v, zero in zip(layer.inputs, layer.zero_points, strict=True)
+            )
+            return scaled(x @ (w.swapaxes(1, 2) if layer.transposed else w), layer.scale)
         if layer.kind == "resize":
             total, bits = self._array(layer.inputs[0]).astype(np.int64), 0
             for axis, taps in enumerate(layer.axes):

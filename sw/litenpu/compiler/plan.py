@@ -83,7 +83,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """How the array takes one sum for `width` output channels. The last four fields are as in `Compute`."""
+    """How the array takes one sum for `width` output channels. `step` to `warmup` are as in `Compute`."""
 
     width: int
     pitch: int
@@ -100,6 +100,8 @@ class Steps:
     group_step: int = 0
     delay: int = 0
     warmup: int = 0
+    bytewise: bool = False
+    """Whether the array's rows take neighbouring bytes, whatever the size of the elements."""
 
     def __str__(self) -> str:
         mode = f"depthwise, {count(self.warmup + 1, 'tap')} a step" if self.depthwise else "dense"
@@ -133,6 +135,8 @@ class Cut:
     terms: tuple["Cut", ...] = ()
     """The rest of a split sum. Each term adds to what the one before left in the slots."""
     why: tuple[str, ...] = ()
+    weights: View | None = None
+    """Weight words that earlier cuts have written to DRAM. With them the sum includes Winograd's term."""
 
     @property
     def passes(self) -> list[range]:

@@ -96,3 +96,27 @@ def test_explicit_padding_is_left_out(kind):
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2]
     reals = {"AVE": np.nanmean, "MAX": np.nanmax, "MIN": np.nanmin}[kind[:3]](windows, axis=(4, 5))
     assert_outputs(g.graph(y), samples, [[np.trunc(reals + np.copysign(0.5, reals)).astype(np.int8)]])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("kind", ["MEAN", "SUM"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((1, 30, 70), (-1,)),
+        ((13, 5, 7, 3), (1, 2)),
+        ((2, 3, 4, 5), (1, 3)),
+        ((3, 4, 1, 5), (0, 3)),
+        ((2, 3, 4, 5, 6), (0, 2, 4)),
+    ],
+    ids=str,
+)
+def test_last_and_scattered_axes(shape, axes, kind, dtype):
+    g = GraphBuilder(3, dtype)
+    assert_exact(g.graph(g.reduce(kind, g.input(*shape), axes)))
+
+
+def test_extremes_of_scattered_axes():
+    g = GraphBuilder()
+    x = g.input(3, 4, 5, 6)
+    assert_exact(g.graph(g.reduce("REDUCE_MAX", x, (0, 2)), g.reduce("REDUCE_MIN", x, (1, 3), False)))

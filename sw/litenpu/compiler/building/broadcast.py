@@ -46,7 +46,7 @@ def outcomes(sums: Integers, scale: Scale) -> Integers:
 def look_up_pairs(operator: Operator, builder: Builder, levels: Integers) -> bool:
     """Use a table if only one value varies: beside a constant, or in two functions of it, as in swish.
 
-    `levels` has the result for each pair of int8 operands.
+    `levels` has the result for each pair of int8 operands. A table with one value counts as a constant.
     """
     origins: set[Tensor] = set()
     indices = []
@@ -55,9 +55,10 @@ def look_up_pairs(operator: Operator, builder: Builder, levels: Integers) -> boo
             indices.append(np.full(256, operand.data.item()))
         else:
             origin, table = builder.as_function(operand)
-            origins.add(origin)
+            if np.ptp(table):
+                origins.add(origin)
             indices.append(table)
-    if len(origins) == 1:
+    if len(origins) == 1 and next(iter(origins)).size == operator.output.size:
         builder.look_up(levels[indices[0], indices[1]], origins.pop(), operator.output)
         return True
     return False

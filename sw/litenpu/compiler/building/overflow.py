@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from litenpu.compiler.building.scales import limits
 from litenpu.compiler.layers import Layer
+from litenpu.compiler.layers.product import Product
 from litenpu.compiler.rules import Rule
 from litenpu.formats.commands import ACCUMULATOR_BITS, Rounding
 
@@ -31,6 +32,10 @@ def check_sums(layer: Layer) -> None:
 
 def _sum_range(layer: Layer) -> tuple[ArrayLike, ArrayLike]:
     low, high = limits(layer.itemsize) if layer.inputs else (0, 0)
+    if isinstance(layer, Product):
+        pairs = zip(layer.inputs, layer.zero_points, strict=True)
+        corners = np.outer(*(np.array(limits(view.itemsize)) - zero for view, zero in pairs))
+        return corners.min() * layer.inputs[0].channels, corners.max() * layer.inputs[0].channels
     if layer.kind == "elementwise":
         bound = sum(map(abs, layer.coefficients)) * -low + layer.product * low * low
         return -bound, bound

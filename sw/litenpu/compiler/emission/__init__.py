@@ -1,12 +1,13 @@
 """From a plan to the compiler's fourth form: programs of typed commands, and the data that they load."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from litenpu.compiler.emission.linking import Linked, in_order
+from litenpu.compiler.emission.packing import Written
 from litenpu.compiler.emission.residency import Refill
-from litenpu.compiler.layers import CpuKernel
-from litenpu.compiler.plan import Plan
+from litenpu.compiler.layers import Buffer, CpuKernel
+from litenpu.compiler.plan import Location, Plan
 from litenpu.formats.commands import Command, Load, Region, Target, fill_bits
 from litenpu.formats.config import Config
 from litenpu.formats.image import LINE_BYTES, StepKind, aligned
@@ -34,8 +35,13 @@ class Store:
         address, length = self.add(data), aligned(len(data))
         return Load(target=target, checked=True, address=address, length=length, destination=destination)
 
-    def refill(self, refill: Refill) -> Load:
-        whole, part = self.load(refill.target, refill.data, refill.address), refill.part
+    def refill(self, refill: Refill, locations: Mapping[Buffer, Location]) -> Load:
+        data, part = refill.data, refill.part
+        if isinstance(data, Written):
+            address = locations[data.view.buffer].address(data.view)
+            whole = Load(target=refill.target, region=Region.SCRATCH, address=address)
+        else:
+            whole = self.load(refill.target, data, refill.address)
         return replace(
             whole,
             background=True,
@@ -82,7 +88,7 @@ def emit(plan: Plan) -> Code:
         for index in span:
             draft, fetches = linked.drafts[index], linked.fetches[index]
             for load, barrier in in_order(fetches, refills[index]):
-                own = store.refill(load) if isinstance(load, Refill) else load
+                own = store.refill(load, plan.locations) if isinstance(load, Refill) else load
                 commands.append(replace(own, barrier=barrier))
             weight, constant, segment, table = (each.place(index) for each in chosen)
             commands.append(

@@ -37,6 +37,8 @@ class Draft:
     spans: Sequence[range]
     """The map memory that it reads or writes."""
     writes: Buffer
+    results: range
+    """The addresses that it writes, on chip or in that buffer's region."""
     cost: timing.Work
 
     def touches(self, span: range) -> bool:
@@ -52,6 +54,7 @@ class _Staged(NamedTuple):
     inputs: Inputs
     resume: bool
     hold: bool
+    uniform: bool
 
 
 def drafts(
@@ -63,19 +66,21 @@ def drafts(
 
     def stage(cut: Cut, rows: range) -> Iterator[_Staged]:
         """Terms go back and forth, so that a tile begins with the weights that the last one ended with."""
-        terms, inputs = list(enumerate((cut, *cut.terms))), None
+        terms, inputs, last = list(enumerate((cut, *cut.terms))), None, cut.part
         starts = [buffer.start for buffer in cut.buffers] or [0]
         strips = pieces(range(cut.part.output.width), cut.tile[X])
         parts = [[term.part.positions(X, columns) for _, term in terms] for columns in strips]
         for strip, band in itertools.product(parts, _bands(cut, rows)):
             for number, term in terms:
                 tile = strip[number].positions(Y, band)
-                if inputs and band.start % band.step and not cut.terms:  # These images are there already.
+                # Another row of the same images, or a term with the last one's input, finds that in place.
+                if inputs and (tile.inputs == last.inputs if cut.terms else band.start % band.step):
                     inputs = replace(inputs, fetches=())
                 else:
                     inputs = feed(term, tile, starts[filled[starts[0]] % len(starts)], locations)
                     filled[starts[0]] += 1
-                yield _Staged(number, term, tile, inputs, number != terms[0][0], number != terms[-1][0])
+                resume, hold, last = number != terms[0][0], number != terms[-1][0], tile
+                yield _Staged(number, term, tile, inputs, resume, hold, is_uniform(cut.part))
             terms.reverse()
 
     def visits(cut: Cut, rows: range) -> Iterator[tuple[range, _Staged]]:
@@ -123,7 +128,7 @@ def _bands(cut: Cut, rows: range) -> Iterator[range]:
 def _draft(
     layer: int, staged: _Staged, groups: range, blobs: Mapping[Target, Blob], target: Location, board: Board
 ) -> Draft:
-    _, cut, tile, inputs, resume, hold = staged
+    _, cut, tile, inputs, resume, hold, uniform = staged
     config, steps, window, scale, output = board.config, cut.steps, tile.window, tile.scale, tile.output
     moving = next((index for index in range(len(tile.inputs)) if index not in tile.broadcast), None)
     source = View(output.buffer, 0, 0, 0, 1, 0, 0) if moving is None else tile.inputs[moving]
@@ -159,7 +164,7 @@ def _draft(
         resume=resume,
         hold=hold,
         # The input
-        wide_input=tile.itemsize == 2,
+        wide_input=tile.itemsize == 2 and not steps.bytewise,
         group_step=steps.group_step,
         pixel_step=pixel_step,
         left=skipped - window.padding[X] * steps.pitch - steps.warmup * pixel_step,
@@ -175,7 +180,7 @@ def _draft(
         pad_low=window.pad_value & 0xFF,
         pad_high=(scale.threshold or window.pad_value) >> 8 * (tile.itemsize - 1) & 0xFF,
         # From sums to results
-        uniform=is_uniform(tile),
+        uniform=uniform,
         rounding=scale.rounding,
         zero_point=scale.zero_point,
         low=scale.low,
@@ -202,6 +207,7 @@ def _draft(
     for each in (command, *(fetch.load for fetch in inputs.fetches)):
         if problem := each.problem(config):
             raise Unfit(f"a command's {problem}")
-    spans = inputs.spans if command.to_dram else [*inputs.spans, range(address, address + output.extent)]
+    results = range(address, address + output.extent)
+    spans = inputs.spans if command.to_dram else [*inputs.spans, results]
     blobs, cost = {**blobs, Target.SEGMENTS: segments}, timing.work(command, lengths, board)
-    return Draft(layer, command, inputs.fetches, blobs, spans, output.buffer, cost)
+    return Draft(layer, command, inputs.fetches, blobs, spans, output.buffer, results, cost)

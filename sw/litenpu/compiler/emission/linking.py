@@ -2,17 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import Draft, drafts
+from litenpu.compiler.emission.packing import Written
 from litenpu.compiler.emission.residency import Refill, Residency, memories, residencies
 from litenpu.compiler.emission.users import Users
 from litenpu.compiler.layers import Buffer, CpuKernel
-from litenpu.compiler.plan import Plan
-from litenpu.formats.commands import LOAD_QUEUE, Load, background_queue
+from litenpu.compiler.plan import Location, Plan
+from litenpu.formats.commands import LOAD_QUEUE, Load, Target, background_queue
 from litenpu.formats.image import aligned
 
 FREE_LOADS, DISPATCH_CYCLES = 2, 40
@@ -61,6 +63,7 @@ class Linked:
 
         self._board = plan.board
         self.fetches = self._leads(_map_hazards(self.drafts), LOAD_QUEUE)
+        self._writers = list(_weight_writers(self.drafts, plan.locations))
         self._cost = functools.cache(self._transfer)
         choices = [list(residencies(memory, self.drafts, cascades)) for memory in memories(plan.board.config)]
         self.residencies = chosen = [options[0] for options in choices]
@@ -87,8 +90,8 @@ class Linked:
     def refills(self, chosen: Sequence[Residency]) -> list[Lead[Refill]]:
         """The leads of the background queue."""
         needs = [
-            [(refill, refill.after) for each in chosen for refill in each.refills.get(index, ())]
-            for index in range(len(self.drafts))
+            [(refill, max(refill.after, writer)) for each in chosen for refill in each.refills.get(index, ())]
+            for index, writer in enumerate(self._writers)
         ]
         return self._leads(needs, background_queue(self._board.config))
 
@@ -149,3 +152,15 @@ def _map_hazards(every: Sequence[Draft]) -> list[list[tuple[Load, int]]]:
             users.note(span, index)
         writers[draft.writes] = index
     return hazards
+
+
+def _weight_writers(every: Sequence[Draft], locations: Mapping[Buffer, Location]) -> Iterator[int]:
+    """For each draft, the last one that writes the weights that it needs, or -1."""
+    writers = defaultdict[Buffer, Users](Users)
+    for index, draft in enumerate(every):
+        if (blob := draft.blobs.get(Target.WEIGHTS)) and isinstance(written := blob.data, Written):
+            start = locations[written.view.buffer].address(written.view)
+            yield writers[written.view.buffer].last(range(start, start + len(written)))
+        else:
+            yield -1
+        writers[draft.writes].note(draft.results, index)

@@ -9,11 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler.emission.functions import pack_program
-from litenpu.compiler.layers import Function, Layer
+from litenpu.compiler.layers import Function, Layer, View
 from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.plan import Cut, Run, Steps, Unfit
 from litenpu.formats.commands import CONSTANT, Segment, Target, pack_constant
 from litenpu.formats.config import WORD_BYTES, Config
+
+
+@dataclass(frozen=True)
+class Written:
+    """Contents that earlier commands have left in DRAM."""
+
+    view: View
+
+    def __len__(self) -> int:
+        return self.view.extent
+
+
+Data = bytes | Written
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +34,12 @@ class Blob:
     """Contents for one memory. The planner asks only for sizes, so the bytes are made on demand."""
 
     size: int
-    make: Callable[[], bytes]
+    make: Callable[[], Data]
     origin: Hashable = None
     """If set, blobs that share it are taken to be equal without making them."""
 
     @functools.cached_property
-    def data(self) -> bytes:
+    def data(self) -> Data:
         return self.make()
 
 
@@ -74,13 +87,15 @@ def pack_pass(cut: Cut, groups: range, config: Config) -> Packed:
     channels = np.arange(groups.start * width, min(groups.stop * width, cut.part.output.channels))
 
     @functools.cache
-    def packed() -> tuple[list[bytes], NDArray[np.int64]]:
+    def packed() -> tuple[dict[Cut, bytes], NDArray[np.int64]]:
         return _pack_weights(terms, groups, np.broadcast_to(scale.pick(channels).bias, len(channels)), config)
 
     def weights(index: int) -> dict[Target, Blob]:
+        if view := terms[index].weights:
+            return {Target.WEIGHTS: Blob(view.extent, lambda: Written(view))}
         size = len(groups) * weight_words(terms[index].steps, groups) * config.macs
         origin = id(terms[index].part.weights), groups, size
-        return {Target.WEIGHTS: Blob(size, lambda: packed()[0][index], origin)} if size else {}
+        return {Target.WEIGHTS: Blob(size, lambda: packed()[0][terms[index]], origin)} if size else {}
 
     padded = width + -width % config.lanes
     whole, rest = divmod(len(channels), width)
@@ -114,18 +129,18 @@ def _table(data: bytes) -> Blob:
 
 def _pack_weights(
     terms: Sequence[Cut], groups: range, bias: NDArray[np.int64], config: Config
-) -> tuple[list[bytes], NDArray[np.int64]]:
+) -> tuple[dict[Cut, bytes], NDArray[np.int64]]:
     """Each term's weight words, and the bias with which the array's sums come out as `sum(x * w) + bias`.
 
     Two rows share a multiplier by Winograd's inner product, so every step also adds w[2j] * w[2j + 1] for
-    each pair of rows. That is taken off here, and nothing else in the compiler knows of it.
+    each pair of rows. That is taken off here. Only `planning.products` has weights that are not known yet.
     """
-    packed = []
+    packed = {}
     for term in (term for term in terms if term.part.weights is not None):
         layer, steps, width = term.part, term.steps, term.steps.width
         words = np.zeros((len(groups), weight_words(steps, groups), config.cols, config.rows), np.int8)
-        gains = np.ones((*words.shape[:2], 1), np.int64)
-        for word, gain, group in zip(words, gains, groups, strict=True):
+        uses = np.zeros((*words.shape[:2], 1), np.int64)
+        for word, used, group in zip(words, uses, groups, strict=True):
             first, picks = group * width, steps.picks[group]
             assert layer.weights is not None
             own = (
@@ -133,12 +148,12 @@ def _pack_weights(
             )
             flat = np.stack(planes_of(own), axis=1).reshape(len(own), -1)
             picked = flat.take(picks, axis=1, mode="clip") * ((picks >= 0) & (picks < flat.shape[1]))
-            gain[: len(picks)][picks.max(axis=1) >= own[0].size] = 256
+            for run in runs_of(steps, range(group, group + 1))[0]:
+                used[run.weight : run.weight + run.steps] += 256**run.shift
             word[: len(picks), : len(own), : picks.shape[1]] = picked.transpose(1, 0, 2)
         pairs = words[:, :, :width, 0:-1:2].astype(np.int16) * words[:, :, :width, 1::2]
-        uses = sum(256**byte for byte in range(layer.itemsize))  # Each byte of an element takes the word.
-        bias = bias - uses * (gains * pairs.sum(axis=3, dtype=np.int64)).sum(axis=1).ravel()[: len(bias)]
-        packed.append(words.tobytes())
+        bias = bias - (uses * pairs.sum(axis=3, dtype=np.int64)).sum(axis=1).ravel()[: len(bias)]
+        packed[term] = words.tobytes()
     return packed, bias
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenpu.compiler.emission.drafts import Draft, overlap
+from litenpu.compiler.emission.packing import Data
 from litenpu.compiler.emission.users import Users
 from litenpu.formats.commands import CONSTANT, TABLE_BYTES, Segment, Target, memory_bytes
 from litenpu.formats.config import WORD_BYTES, Config
@@ -24,7 +25,7 @@ class Memory:
     unit: int
     size: int
 
-    def footprint(self, data: bytes) -> int:
+    def footprint(self, data: Data) -> int:
         return aligned(len(data), max(self.unit, WORD_BYTES))
 
 
@@ -42,7 +43,7 @@ class Refill(NamedTuple):
     """A load of `part` of the `data` that lies at `address`. It may start once draft `after` is over."""
 
     target: Target
-    data: bytes
+    data: Data
     address: int
     part: range
     after: int
@@ -71,19 +72,20 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
     }
     together = [{uses[index] for index in cascade if index in uses} for cascade in cascades]
     visit = {index: cascade.start for cascade in cascades for index in cascade}
-    loads: dict[bytes, set[int]] = defaultdict(set)
-    cover: dict[bytes, float] = defaultdict(float)
+    loads: dict[Data, set[int]] = defaultdict(set)
+    cover: dict[Data, float] = defaultdict(float)
     previous = None
     for index, data in uses.items():
         if data != previous:
             loads[data].add(visit.get(index, index))
         cover[data] += drafts[index].cost.cycles
         previous = data
+    known = [data for data in loads if isinstance(data, bytes)]  # What the program writes cannot stay.
     if sum(map(memory.footprint, loads)) <= memory.size:
-        yield _stream_the_rest(memory, uses, list(loads), memory.size)
+        yield _stream_the_rest(memory, uses, known, sum(map(memory.footprint, known)))
         return
     # What stays is what has the least computing to hide its loading behind.
-    ranked = sorted(loads, key=lambda data: cover[data] / (len(loads[data]) * len(data)))
+    ranked = sorted(known, key=lambda data: cover[data] / (len(loads[data]) * len(data)))
     largest = max(map(memory.footprint, loads))
     rooms = [largest + max([largest, *(sum(map(memory.footprint, own)) for own in together)])]
     if len(drafts) <= SEARCH_LIMIT:
@@ -104,7 +106,7 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
 
 
 def _stream_the_rest(
-    memory: Memory, uses: Mapping[int, bytes], staying: Sequence[bytes], floor: int
+    memory: Memory, uses: Mapping[int, Data], staying: Sequence[bytes], floor: int
 ) -> Residency:
     """What does not stay goes round the memory above `floor`, and is used again while it is still there.
 
@@ -113,17 +115,18 @@ def _stream_the_rest(
     starts = itertools.accumulate(map(memory.footprint, staying), initial=0)
     resident = dict(zip(staying, starts, strict=False))
     addresses, refills = {}, {}
-    present: dict[bytes, range] = {}
+    present: dict[Data, range] = {}
     """From the longest unused to the latest."""
     readers, cursor = Users(), floor
     for index, data in uses.items():
         size = memory.footprint(data)
-        if data in resident and resident[data] + size <= floor:
-            addresses[index] = resident[data]
+        home = resident.get(data) if isinstance(data, bytes) else None
+        if home is not None and home + size <= floor:
+            addresses[index] = home
             continue
         if data not in present:
-            if data in resident:
-                span = range(resident[data], resident[data] + size)
+            if home is not None:
+                span = range(home, home + size)
             else:
                 span = _place(size, cursor, range(floor, memory.size), present, readers)
             present = {other: held for other, held in present.items() if not overlap(held, span)}
@@ -139,7 +142,7 @@ def _stream_the_rest(
     return Residency(memory, resident, addresses, refills)
 
 
-def _place(size: int, cursor: int, room: range, present: Mapping[bytes, range], readers: Users) -> range:
+def _place(size: int, cursor: int, room: range, present: Mapping[Data, range], readers: Users) -> range:
     """Where new data can come in soonest: after the last, over the longest unused, or at an end."""
     oldest = next(iter(present.values()), room).start
     starts = (cursor, oldest) if cursor + size <= room.stop else (room.start, oldest, room.stop - size)

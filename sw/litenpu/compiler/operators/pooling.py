@@ -21,9 +21,16 @@ from litenpu.compiler.operators.record import PICKS, Record, Values, keeps_numbe
 from litenpu.compiler.operators.windows import WINDOW_RULES, taps, window_of, window_shape
 from litenpu.compiler.rules import Rule, axis_of
 from litenpu.formats.commands import Pool, Rounding
+from litenpu.formats.fixed_point import split_multiplier
 from litenpu.graph import Operator
 
-ADJACENT_AXES = Rule("the axes that it reduces must be neighbours", "reduce them in two steps")
+FEW_CHANNELS, LONGEST_LINE = 4, 4096
+"""Sums of so few channels are worth weights of 1, unless there would be more than so many for each."""
+
+_SATURATING_SHIFT = 12
+"""With it any sum but 0 saturates. Keras takes the mean of centred values, whose scale is next to nothing."""
+_WRAPS = "Where one step of the sum is over 2**19 steps of the output, it saturates and does not wrap."
+
 SAME_SCALE = Rule(
     "its output must be quantised like its input", "convert the model again, which makes it so", keeps_numbers
 )
@@ -85,19 +92,26 @@ def _reduces(function: Callable[..., Any], **fields: Any) -> Record:
 
 
 def _reduction(operator: Operator, builder: Builder) -> tuple[View, View, Window]:
-    """The input as a map whose window covers the reduced axes."""
+    """The input as a map whose window covers the reduced axes. A copy brings those together, if need be."""
     source, named = operator.input(0), _axes(operator)
+    array, every = builder.array(source), range(len(source.shape))
     axes = sorted(axis for axis in named if source.shape[axis] > 1)
     start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
-    ADJACENT_AXES.require(all(axis in named or source.shape[axis] == 1 for axis in range(start, stop)))
-    outer, inner = math.prod(source.shape[:start]), math.prod(source.shape[stop:])
+    if between := [axis for axis in every[start:stop] if axis not in named and source.shape[axis] > 1]:
+        order = [*every[:start], *between, *(axis for axis in every[start:] if axis not in between)]
+        array, start = (
+            builder.temporary(array.itemsize, [source.shape[n] for n in order]),
+            start + len(between),
+        )
+        builder.copy(builder.array(source).transpose(order), array)
+    outer, inner = math.prod(array.shape[:start]), math.prod(array.shape[stop:])
     count = source.size // outer // inner
     if outer == 1:
-        height = source.shape[start] if axes else 1
+        height = array.shape[start] if axes else 1
         kernel = shape = (height, count // height)
     else:
         kernel, shape = (1, count), (outer, count)
-    (image,) = builder.array(source, (1, *shape, inner)).maps()
+    (image,) = array.dense(array.buffer, array.itemsize, (1, *shape, inner)).maps()
     (result,) = builder.array(operator.output, (1, outer, 1, inner)).maps()
     return image, result, Window(kernel)
 
@@ -106,13 +120,25 @@ def mean_or_sum(operator: Operator, builder: Builder) -> None:
     source, output = operator.input(0), operator.output
     image, result, window = _reduction(operator, builder)
     count = math.prod(window.kernel)
-    multiplier, shift = map(int, scales.fixed_gain(source.scale / output.scale))
+    multiplier, shift = map(int, split_multiplier(source.scale / output.scale))
     if operator.kind == "MEAN":
         extra = min(count.bit_length() - 1, 62 - shift)
         multiplier, shift = (multiplier << extra) // count, shift + extra
+    rounding = Rounding.TWICE
+    if shift <= _SATURATING_SHIFT:
+        shift, rounding = _SATURATING_SHIFT, Rounding.ONCE
     bias, bounds = -source.zero_point * count, scales.limits(image.itemsize)
-    scale = scales.make_scale(bias, multiplier, shift, Rounding.TWICE, bounds, output.zero_point)
-    builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
+    scale = scales.make_scale(bias, multiplier, shift, rounding, bounds, output.zero_point)
+    inner, lines = image.channels, result.height
+    if inner <= FEW_CHANNELS and lines >= FEW_CHANNELS * inner and count * inner <= LONGEST_LINE:
+        # A pool takes a step for each pixel, and a fully connected layer one for many.
+        weights = np.tile(np.eye(inner, dtype=np.int8), count)[:, None, None]
+        whole = replace(image, width=1, channels=count * inner).transposed().tidy()
+        builder.emit(
+            Layer.convolution(builder.name, whole, result.transposed().tidy(), scale, Window(), weights)
+        )
+    else:
+        builder.emit(Layer.pooling(builder.name, image, result, scale, window, Pool.AVERAGE))
 
 
 def extreme(operator: Operator, builder: Builder) -> None:
@@ -133,7 +159,7 @@ _POOL = replace(
 _EXTREME = {
     "values": Values.SOME,
     "bound": ranges.monotonic,
-    "rules": (ADJACENT_AXES, SAME_SCALE),
+    "rules": (SAME_SCALE,),
     "lower": extreme,
     "departure": "TFLite Micro refuses int16; the result is LiteRT's.",
 }
@@ -155,13 +181,13 @@ RECORDS = {
         rules=(*_POOL_RULES, EXACT_DIVISION),
         lower=average_pool,
     ),
-    "MEAN": _reduces(np.mean, bound=ranges.mixing, rules=(ADJACENT_AXES,), lower=mean_or_sum),
+    "MEAN": _reduces(np.mean, bound=ranges.mixing, lower=mean_or_sum, departure=_WRAPS),
     "SUM": _reduces(
         np.sum,
         bound=ranges.compounding,
         finest=lambda op, steps: op.input(0).scale * (op.input(0).size / op.output.size) * steps / 2**26,
-        rules=(ADJACENT_AXES,),
         lower=mean_or_sum,
+        departure=_WRAPS,
     ),
     "REDUCE_MAX": _reduces(np.max, **_EXTREME),
     "REDUCE_MIN": _reduces(np.min, **_EXTREME),

@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from litenpu.compiler.layers import CpuKernel, Layer, Network, Scale, View
+from litenpu.compiler.layers.product import Product
 from litenpu.compiler.planning import pools
+from litenpu.compiler.planning.products import with_staging
 from litenpu.formats.config import Config
 
 
@@ -15,6 +17,8 @@ def fit_layers(network: Network, config: Config, fuse: bool) -> list[Layer | Cpu
     for layer in network.layers:
         if isinstance(layer, CpuKernel):
             layers.append(layer)
+        elif isinstance(layer, Product):
+            layers.append(with_staging(layer, config))
         elif layer.kind == "elementwise":
             layers += _in_step(layer)
         else:

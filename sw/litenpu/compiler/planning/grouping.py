@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Y
+from litenpu.compiler.layers.product import Product
 from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Choice, Group, Unfit
 from litenpu.compiler.planning.cutting import choose
+from litenpu.compiler.planning.products import digit_room, plan_product
 from litenpu.compiler.planning.resizing import is_direct, plan_resize
 from litenpu.compiler.planning.sizing import Site
 from litenpu.formats.config import Config
@@ -59,12 +61,15 @@ class Alone:
             return min(SMALLEST_WORKSPACE + 4 * self.layer.output.extent, config.map_bytes // 2)
         rows = self.layer.reach(Y, 2) + 1
         needs = (min(view.extent, rows * view.row_bytes) for view in self.layer.inputs if remote(view.buffer))
-        return min(sum(max(SMALLEST_WORKSPACE, need) for need in needs), config.map_bytes // 2)
+        own = digit_room(self.layer, config) if isinstance(self.layer, Product) else 0
+        return min(own + sum(max(SMALLEST_WORKSPACE, need) for need in needs), config.map_bytes // 2)
 
     def plan(self, site: Site) -> Group:
         if isinstance(self.layer, CpuKernel):
             return Group((Choice(self.layer),))
         if isinstance(self.layer, Resize):
             return plan_resize(self.layer, site)
+        if isinstance(self.layer, Product):
+            return plan_product(self.layer, site)
         choice = choose(self.layer, site)
         return Group((choice,), site.turns(choice.cuts))

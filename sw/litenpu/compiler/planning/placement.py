@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Network
+from litenpu.compiler.layers.product import Product
 from litenpu.compiler.plan import Location
 from litenpu.compiler.planning.grouping import Grouping
 from litenpu.formats.commands import Region
@@ -60,12 +61,14 @@ class Placement:
             self._append(Region.SCRATCH, lifetimes, "every result is kept")
 
         kernels = (layer for layer in network.layers if isinstance(layer, CpuKernel))
-        for_cpu = {buffer for kernel in kernels for buffer in (kernel.input, kernel.writes)}
+        needs_dram = {b: "the CPU uses it" for kernel in kernels for b in (kernel.input, kernel.writes)}
+        products = (layer for group in groups for layer in group.layers if isinstance(layer, Product))
+        needs_dram |= {each.staging: "weights load from DRAM" for each in products if each.staging}
         in_scratch: dict[Buffer, range] = {}
         for buffer, lifetime in lifetimes.items():
             if buffer in self.locations:
                 continue
-            if why := "the CPU uses it" if buffer in for_cpu else self._try_on_chip(buffer):
+            if why := needs_dram.get(buffer) or self._try_on_chip(buffer):
                 in_scratch = {b: span for b, span in in_scratch.items() if lifetimes[b].stop > lifetime.start}
                 size = footprint(buffer)
                 gaps = _gaps([kept, *in_scratch.values()], 1 << 62)

@@ -82,7 +82,11 @@ class Costs:
                 parts = (turn.cut.part.output for turn in group.turns)
                 if isinstance(layer, Resize):
                     by_rows = _resize_by_rows(layer, alone.board)
-                elif output.height > 1 and any(part.row_pitch != output.row_pitch for part in parts):
+                elif (
+                    layer.kind != "product"
+                    and output.height > 1
+                    and any(part.row_pitch != output.row_pitch for part in parts)
+                ):
                     by_rows = _cycles_by_rows(layer, alone.board) or cycles, writing
             self.layers.append(Cost(cycles, writing, data, by_rows or (cycles, writing)))
         weights = sum(cost.data[Target.WEIGHTS] for cost in self.layers)

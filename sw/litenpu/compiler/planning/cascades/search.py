@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from litenpu.compiler.layers import Buffer, CpuKernel, Layer
+from litenpu.compiler.layers.product import Product
 from litenpu.compiler.plan import Plan, Unfit
 from litenpu.compiler.planning.cascades.channels import ByChannels
 from litenpu.compiler.planning.cascades.costs import Clock, Costs, Demand
@@ -60,6 +61,9 @@ class Search:
         self._in_dram = {b for b in self._lives if alone.locations[b].region not in (None, Region.SCRATCH)}
         kernels = (layer for layer in self._layers if isinstance(layer, CpuKernel))
         self._in_dram.update(buffer for kernel in kernels for buffer in (*kernel.reads, kernel.writes))
+        self._in_dram.update(
+            each.staging for each in self._layers if isinstance(each, Product) and each.staging
+        )
         self._longest = min(LONGEST, math.isqrt(EFFORT // max(1, len(self._layers))))
         self._ending = functools.cache(self._cascades_to)
         self.refused: dict[Grouping, str] = {}
@@ -156,7 +160,7 @@ class Search:
     def _run(self, span: range) -> list[Layer]:
         layers = self._layers[span.start : span.stop]
         run = [layer for layer in layers if isinstance(layer, Layer) and all(v.extent for v in layer.inputs)]
-        return run if len(run) == len(span) else []
+        return run if len(run) == len(span) and not any(isinstance(each, Product) for each in run) else []
 
     def _inner(self, span: range) -> list[Buffer]:
         layers = self._layers[span.start : span.stop]
