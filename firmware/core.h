@@ -14,6 +14,10 @@
 #define CORE_RESET_POLLS (1u << 12)
 
 #define CORE_BUSY (1u << CSR_NPU_STATUS_BUSY_OFFSET)
+#define CORE_DONE (1u << CSR_NPU_EV_PENDING_DONE_OFFSET)
+
+/* Keeps the compiler from moving a load or a store past this point. */
+#define core_fence() __asm__ volatile("" ::: "memory")
 
 /* Points one of the core's regions (image, scratch, input, output, trace) at a buffer. */
 #define core_set_region(region, buffer, bytes)                                                               \
@@ -32,13 +36,13 @@ static inline int core_check_buffer(const void *buffer, uint32_t bytes)
 /* Writes back what the CPU wrote, and forgets what it read. */
 static inline void core_flush_caches(void)
 {
-    __asm__ volatile("" ::: "memory");
+    core_fence();
 #ifdef CONFIG_L2_SIZE
     flush_cpu_dcache(); /* the L2 cache is flushed by reads, which must reach it */
     flush_l2_cache();
 #endif
     flush_cpu_dcache();
-    __asm__ volatile("" ::: "memory");
+    core_fence();
 }
 
 static inline uint32_t core_fault(uint32_t status)
@@ -46,25 +50,31 @@ static inline uint32_t core_fault(uint32_t status)
     return status >> CSR_NPU_STATUS_FAULT_OFFSET & ((1u << CSR_NPU_STATUS_FAULT_SIZE) - 1);
 }
 
-static inline int core_wait(uint32_t polls)
+/* LNPU_BUSY, or how the last program ended. */
+static inline int core_status(void)
 {
-    uint32_t status;
-    while ((status = npu_status_read()) & CORE_BUSY)
-        if (--polls == 0)
-            return LNPU_TIMEOUT;
+    uint32_t status = npu_status_read();
+    if (status & CORE_BUSY)
+        return LNPU_BUSY;
     return core_fault(status) == LNPU_FAULT_NONE ? LNPU_OK : LNPU_CORE_FAULT;
 }
 
-/* Runs the program at `offset` in the image region to its end. */
-static inline int core_run(uint32_t offset, uint32_t bytes)
+static inline int core_wait(uint32_t polls)
+{
+    int status;
+    while ((status = core_status()) == LNPU_BUSY)
+        if (--polls == 0)
+            return LNPU_TIMEOUT;
+    return status;
+}
+
+/* Starts the program at `offset` in the image region. */
+static inline void core_start(uint32_t offset, uint32_t bytes)
 {
     npu_program_offset_write(offset);
     npu_program_size_write(bytes);
     core_flush_caches();
     npu_control_write(1u << CSR_NPU_CONTROL_START_OFFSET);
-    int status = core_wait(CORE_RUN_POLLS);
-    core_flush_caches();
-    return status;
 }
 
 static inline int core_reset(void)

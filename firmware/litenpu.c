@@ -6,8 +6,22 @@
 #include "core.h"
 #include "kernels.h"
 
-/* The model whose SETUP steps the on-chip memory holds, or NULL. */
-static const struct lnpu_model *resident;
+/* An era lasts while only images of one group run. So long, what their SETUP steps loaded stays on chip. */
+static uint32_t era, era_group;
+
+/* The run that is under way. */
+static struct {
+    struct lnpu_model *volatile model;  /* or NULL */
+    struct lnpu_model *volatile polled; /* the same, if lnpu_poll takes it on */
+    volatile bool interrupts;           /* lnpu_isr takes it on */
+    lnpu_callback *done;
+    const void *input;
+    void *output;
+    struct lnpu_debug debug;
+    uint32_t started, step, program_bytes, traced;
+} run;
+
+static const struct lnpu_debug whole_run = {.last_step = LNPU_ALL_STEPS};
 
 static const struct lnpu_step *steps_of(const struct lnpu_model *model)
 {
@@ -19,14 +33,14 @@ static void recover(struct lnpu_model *model)
 {
     model->fault = core_fault(npu_status_read());
     model->command = npu_fault_command_read();
-    resident = NULL;
+    era++;
     core_reset();
 }
 
 int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc)
 {
     *crc = 0;
-    int status = core_check_buffer(data, bytes);
+    int status = run.model ? LNPU_BUSY : core_check_buffer(data, bytes);
     if (status != LNPU_OK || bytes == 0)
         return status;
 
@@ -40,7 +54,9 @@ int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_
     };
     core_set_region(image, model->work, LNPU_DRIVER_BYTES);
     core_set_region(input, data, bytes);
-    status = core_run(0, sizeof(struct lnpu_load));
+    core_start(0, sizeof(struct lnpu_load));
+    status = core_wait(CORE_RUN_POLLS);
+    core_flush_caches();
     *crc = npu_data_crc_read();
     if (status != LNPU_OK)
         recover(model);
@@ -75,6 +91,8 @@ static int crc_of_cpu_parts(struct lnpu_model *model, uint32_t *sum)
 int lnpu_open(struct lnpu_model *model, const void *image, uint32_t image_bytes, void *work,
               uint32_t work_bytes)
 {
+    if (run.model)
+        return LNPU_BUSY;
     model->image = NULL;
     recover(model);
     core_flush_caches();
@@ -103,6 +121,8 @@ int lnpu_reset(struct lnpu_model *model)
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
+    if (run.model == model)
+        return LNPU_BUSY;
     const struct lnpu_header *header = &model->header;
     memcpy(model->work + LNPU_DRIVER_BYTES, model->image + header->initial_state, header->state_bytes);
     model->state_lost = false;
@@ -135,52 +155,79 @@ static int run_kernel(const struct lnpu_model *model, const struct lnpu_step *st
     return refused ? LNPU_KERNEL_FAILED : LNPU_OK;
 }
 
-/* Runs the first `bytes` of a step's program. What a whole program fetched is checked against the step. */
-static int run_program(const struct lnpu_step *step, uint32_t bytes)
+/* Takes the steps from run.step on. Gives LNPU_BUSY once it has started a program. */
+static int take_steps(struct lnpu_model *model)
 {
-    if (bytes == 0)
-        return LNPU_OK;
-    int status = core_run(step->offset, bytes);
-    if (status != LNPU_OK || bytes != step->size)
-        return status;
-    bool intact = npu_command_crc_read() == step->command_crc && npu_data_crc_read() == step->data_crc;
-    return intact ? LNPU_OK : LNPU_CORRUPT_IMAGE;
-}
-
-static int run_steps(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug)
-{
-    const struct lnpu_header *header = &model->header;
-    core_set_region(image, model->image, header->size);
-    core_set_region(scratch, model->work + LNPU_DRIVER_BYTES, header->scratch_bytes);
-    core_set_region(input, input, header->input_bytes);
-    core_set_region(output, output, header->output_bytes);
-    npu_trace_size_write(0);
-
-    uint32_t traced = 0;
-    const struct lnpu_step *step = steps_of(model);
-    for (uint32_t i = 0; i < header->step_count && i <= debug->last_step; i++, step++) {
+    const struct lnpu_debug *debug = &run.debug;
+    const struct lnpu_step *step = steps_of(model) + run.step;
+    for (; run.step < model->header.step_count && run.step <= debug->last_step; run.step++, step++) {
         uint32_t kind = step->kind;
-        int status = LNPU_OK;
         if (kind > LNPU_STEP_CORE) {
-            status = run_kernel(model, step, input, output);
-        } else {
-            uint32_t bytes = i == debug->last_step ? debug->program_bytes : step->size;
-            if (debug->trace_bytes) {
-                if (!lnpu_within(traced, bytes, debug->trace_bytes))
-                    return LNPU_TOO_SMALL;
-                core_set_region(trace, (uint8_t *)debug->trace + traced, bytes);
-                traced += bytes;
-            }
-            if (kind == LNPU_STEP_CORE || !model->warm)
-                status = run_program(step, bytes);
+            core_flush_caches();
+            int status = run_kernel(model, step, run.input, run.output);
+            if (status != LNPU_OK)
+                return status;
+            continue;
         }
-        if (status != LNPU_OK) {
-            model->step = i;
-            return status;
+        uint32_t bytes = run.step == debug->last_step ? debug->program_bytes : step->size;
+        if (debug->trace_bytes) {
+            if (!lnpu_within(run.traced, bytes, debug->trace_bytes))
+                return LNPU_TOO_SMALL;
+            core_set_region(trace, (uint8_t *)debug->trace + run.traced, bytes);
+            run.traced += bytes;
+        }
+        if ((kind == LNPU_STEP_CORE || !model->warm) && bytes) {
+            run.program_bytes = bytes;
+            core_start(step->offset, bytes);
+            return LNPU_BUSY;
         }
     }
     core_flush_caches();
     return LNPU_OK;
+}
+
+/* What a whole program fetched is checked against its step. */
+static int check_program(const struct lnpu_step *step)
+{
+    if (run.program_bytes != step->size)
+        return LNPU_OK;
+    bool intact = npu_command_crc_read() == step->command_crc && npu_data_crc_read() == step->data_crc;
+    return intact ? LNPU_OK : LNPU_CORRUPT_IMAGE;
+}
+
+static void finish(struct lnpu_model *model, int status)
+{
+    model->cycles = npu_timer_read() - run.started;
+    bool whole = status == LNPU_OK && run.debug.last_step == LNPU_ALL_STEPS;
+    model->state_lost = model->header.state_bytes && !whole;
+    if (whole)
+        model->era = era;
+    else
+        era++;
+    run.model = run.polled = NULL;
+
+    if (status != LNPU_OK) {
+        model->step = run.step;
+        recover(model);
+        /* Damage to a program looks like any fault. */
+        bool explained = model->fault == LNPU_FAULT_WATCHDOG || status == LNPU_CANCELLED;
+        if (!explained && check_whole_image(model) == LNPU_CORRUPT_IMAGE)
+            status = LNPU_CORRUPT_IMAGE;
+    }
+    model->status = status;
+}
+
+/* Takes the run on from the core's `status`. */
+static void resume(struct lnpu_model *model, int status)
+{
+    if (status == LNPU_OK)
+        status = check_program(steps_of(model) + run.step);
+    if (status == LNPU_OK) {
+        run.step++;
+        status = take_steps(model);
+    }
+    if (status != LNPU_BUSY)
+        finish(model, status);
 }
 
 static int check_debug(const struct lnpu_model *model, const struct lnpu_debug *debug)
@@ -200,6 +247,8 @@ static int check_run(struct lnpu_model *model, const void *input, void *output, 
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
+    if (run.model)
+        return LNPU_BUSY;
     if (model->state_lost)
         return LNPU_STATE_LOST;
     int status = core_check_buffer(input, model->header.input_bytes);
@@ -212,32 +261,122 @@ static int check_run(struct lnpu_model *model, const void *input, void *output, 
     return status;
 }
 
-int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug)
+/* Gives LNPU_OK if the run has begun. It may even be over. */
+static int begin(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug)
 {
     int status = check_run(model, input, output, debug);
     if (status != LNPU_OK)
         return status;
 
-    uint32_t start = npu_timer_read();
-    model->warm = resident == model;
-    status = run_steps(model, input, output, debug);
-    model->cycles = npu_timer_read() - start;
+    const struct lnpu_header *header = &model->header;
+    uint32_t group = header->group ? header->group : header->crc;
+    era += group != era_group;
+    era_group = group;
+    model->warm = model->era == era;
+    model->status = LNPU_BUSY;
+    run.model = model;
+    run.input = input;
+    run.output = output;
+    run.debug = *debug;
+    run.step = run.traced = 0;
 
-    resident = debug->last_step == LNPU_ALL_STEPS ? model : NULL;
-    model->state_lost = model->header.state_bytes && (status != LNPU_OK || !resident);
-    if (status == LNPU_OK)
+    run.started = npu_timer_read();
+    core_set_region(image, model->image, header->size);
+    core_set_region(scratch, model->work + LNPU_DRIVER_BYTES, header->scratch_bytes);
+    core_set_region(input, input, header->input_bytes);
+    core_set_region(output, output, header->output_bytes);
+    npu_trace_size_write(0);
+    status = take_steps(model);
+    if (status != LNPU_BUSY)
+        finish(model, status);
+    return LNPU_OK;
+}
+
+int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, const struct lnpu_debug *debug)
+{
+    int status = begin(model, input, output, debug);
+    if (status != LNPU_OK)
         return status;
-    recover(model);
-    if (model->fault == LNPU_FAULT_WATCHDOG)
-        return status;
-    /* Damage to a program looks like any fault. */
-    return check_whole_image(model) == LNPU_CORRUPT_IMAGE ? LNPU_CORRUPT_IMAGE : status;
+    while (run.model)
+        resume(model, core_wait(CORE_RUN_POLLS));
+    return model->status;
 }
 
 int lnpu_run(struct lnpu_model *model, const void *input, void *output)
 {
-    const struct lnpu_debug whole = {.last_step = LNPU_ALL_STEPS};
-    return lnpu_run_debug(model, input, output, &whole);
+    return lnpu_run_debug(model, input, output, &whole_run);
+}
+
+/* For a run beside which the CPU works on. A line that the CPU wrote back would undo what the core wrote. */
+static int begin_beside(struct lnpu_model *model, const void *input, void *output)
+{
+#ifdef CONFIG_L2_SIZE
+    if (model->image && ((uintptr_t)model->work | (uintptr_t)output) % LNPU_LINE_BYTES)
+        return LNPU_MISALIGNED;
+#endif
+    return begin(model, input, output, &whole_run);
+}
+
+int lnpu_start(struct lnpu_model *model, const void *input, void *output)
+{
+    int status = begin_beside(model, input, output);
+    if (status == LNPU_OK)
+        run.polled = run.model;
+    return status;
+}
+
+int lnpu_poll(struct lnpu_model *model)
+{
+    if (!model->image)
+        return LNPU_NOT_LOADED;
+    if (run.polled == model)
+        resume(model, core_status());
+    int status = model->status;
+    core_fence(); /* the caller may now read what an interrupt wrote */
+    return status;
+}
+
+int lnpu_start_irq(struct lnpu_model *model, const void *input, void *output, lnpu_callback *done)
+{
+    if (run.model)
+        return LNPU_BUSY;
+    npu_ev_pending_write(CORE_DONE);
+    int status = begin_beside(model, input, output);
+    if (status == LNPU_OK && run.model) {
+        run.done = done;
+        core_fence();
+        run.interrupts = true;
+        npu_ev_enable_write(CORE_DONE); /* the event stays pending, if the program has ended already */
+    } else if (status == LNPU_OK && done) {
+        done(model, model->status);
+    }
+    return status;
+}
+
+void lnpu_isr(void)
+{
+    if (!run.interrupts) {
+        npu_ev_enable_write(0);
+        return;
+    }
+    struct lnpu_model *model = run.model;
+    npu_ev_pending_write(CORE_DONE);
+    resume(model, core_status());
+    if (run.model)
+        return;
+    run.interrupts = false;
+    npu_ev_enable_write(0);
+    if (run.done)
+        run.done(model, model->status);
+}
+
+void lnpu_cancel(void)
+{
+    run.interrupts = false;
+    core_fence();
+    npu_ev_enable_write(0);
+    if (run.model)
+        finish(run.model, LNPU_CANCELLED);
 }
 
 static const struct lnpu_port *ports_of(const struct lnpu_model *model)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ import pytest
 
 from litenpu.compiler import compile_graph
 from litenpu.formats.c_header import c_array
+from litenpu.formats.image import StepKind
 from litenpu.formats.protocol import Status
 from litenpu.soc.sim import Options, Simulator
+from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
-from tests.kit.streams import streamer
-from tests.soc.kit import classifier, small_board, version_1_device_part
+from tests.kit.streams import remember, streamer
+from tests.soc.kit import classifier, small_board, steps_of, version_1_device_part
 
 EXAMPLE = Path(__file__).parents[2] / "examples/firmware/main.c"
 
@@ -49,9 +52,12 @@ def test_an_array_of_version_1_is_to_be_compiled_again(console_of):
     )
 
 
+def shown(console):
+    return {name: int(value) for name, value in re.findall(r"^([a-z ]+)=(\d+)$", console, re.MULTILINE)}
+
+
 def test_wrong_buffers_get_an_error_code(console_of):
-    shown = re.findall(r"^([a-z ]+)=(\d+)$", console_of(Path(__file__).with_name("misuse.c")), re.MULTILINE)
-    assert {name: int(value) for name, value in shown} == {
+    assert shown(console_of(Path(__file__).with_name("misuse.c"))) == {
         "image in rom": Status.UNREACHABLE,
         "misaligned work": Status.MISALIGNED,
         "short work": Status.TOO_SMALL,
@@ -86,3 +92,39 @@ def test_each_open_model_has_a_state_that_lnpu_reset_starts_again(console_of):
             outputs = oracle.run([np.full(oracle.graph.inputs[0].shape, int(given), np.int8)])
             assert list(map(int, values.split())) == np.concatenate(outputs, axis=None).tolist()
     assert statuses == [Status.OK] * 10 + [Status.STATE_LOST] + [Status.OK] * 3
+
+
+def test_runs_beside_the_cpu_take_every_step_and_keep_the_state(console_of):
+    g, states = GraphBuilder(3), []
+    x = g.conv(remember(g, states, g.input(1, 2, 1, 5), 3), 6, kernel=(3, 1), padding="VALID")
+    x = g.dense(remember(g, states, g.softmax(x, beta=0.3), 2), 7)
+    oracle = Oracle(replace(g.graph(x), states=tuple(states)))
+    image = compile_graph(oracle.graph, small_board()).device
+    kinds = [step.kind for step in steps_of(image)]
+    assert kinds == [StepKind.SETUP, StepKind.CORE, StepKind.SOFTMAX, StepKind.CORE]
+
+    console = console_of(Path(__file__).with_name("beside.c"), c_array(image, "model"))
+    refused = ["start again", "start another", "run another"]
+    refused += ["open meanwhile", "crc meanwhile", "reset meanwhile"]
+    done = ["start", "reset another", "poll another", "polled", "polled again", "start a chain", "chain"]
+    assert shown(console) == {
+        **dict.fromkeys(refused, Status.BUSY),
+        **dict.fromkeys([*done, "no callback", "run after them", "mended"], Status.OK),
+        "poll unopened": Status.NOT_LOADED,
+        "output within a line": Status.MISALIGNED,
+        "worked while polling": 1,
+        "interrupts while polling": 0,
+        "interrupts of the chain": 3 * kinds.count(StepKind.CORE),
+        "cancelled": Status.CANCELLED,
+        "start after that": Status.STATE_LOST,
+        "callbacks": 3,
+        "damaged": Status.CORRUPT_IMAGE,
+    }
+    steps = re.findall(r"^(?:given (\S+):(.*)|reset)$", console, re.MULTILINE)
+    assert len(steps) == 8
+    for given, values in steps:
+        if given:
+            (scores,) = oracle.run([np.full((1, 2, 1, 5), int(given), np.int8)])
+            assert list(map(int, values.split())) == scores.ravel().tolist()
+        else:
+            oracle.reset()

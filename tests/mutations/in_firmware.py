@@ -27,8 +27,8 @@ MUTATIONS = [
     Mutation(
         "another model's weights count as warm",
         "firmware/litenpu.c",
-        "model->warm = resident == model;",
-        "model->warm = resident != NULL;",
+        "era += group != era_group;",
+        "",
         f"{_JOBS}::test_models_in_turn_never_use_each_others_weights",
     ),
     Mutation(

@@ -16,7 +16,7 @@ LINE_BYTES = 32
 
 
 class StepKind(IntEnum):
-    """SETUP loads what stays on chip, and is skipped while this image was the last to run."""
+    """SETUP loads what stays on chip, and is skipped until an image from outside its group has run."""
 
     SETUP = 0
     CORE = 1
@@ -44,6 +44,7 @@ HEADER = Layout(
         Field("output_count", 32, "Number of outputs."),
         Field("state_bytes", 32, "The scratch region starts with this much state, which a run updates."),
         Field("initial_state", 32, "Offset of what that holds before the first run."),
+        Field("group", 32, "What images that share the on-chip memories have in common, or 0."),
     ),
 )
 

@@ -69,6 +69,8 @@ class Status(IntEnum):
     TIMEOUT = 15
     KERNEL_FAILED = 16
     STATE_LOST = 17
+    BUSY = 18
+    CANCELLED = 19
 
 
 MEANINGS = {
@@ -77,7 +79,7 @@ MEANINGS = {
     Status.NOT_LOADED: "the device does not hold the image",
     Status.NO_ROOM: "the image and its buffers do not fit the DRAM",
     Status.DRAM_FAILED: "the DRAM failed its memory test",
-    Status.MISALIGNED: "a buffer is not aligned to 8 bytes",
+    Status.MISALIGNED: "a buffer is not aligned to 8 bytes, or where it must be, to a line",
     Status.UNREACHABLE: "a buffer lies outside the DRAM, where the DMA cannot reach",
     Status.TOO_SMALL: "a buffer is smaller than the image needs",
     Status.BAD_IMAGE: "the image is malformed",
@@ -90,6 +92,8 @@ MEANINGS = {
     Status.TIMEOUT: "the core did not finish",
     Status.KERNEL_FAILED: "a CPU kernel refused its parameters",
     Status.STATE_LOST: "the model's state is lost, as its last run did not finish",
+    Status.BUSY: "a run is under way",
+    Status.CANCELLED: "the run was cancelled",
 }
 
 REMEDIES = {
