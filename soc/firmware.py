@@ -17,8 +17,8 @@ from litenpu.soc.integration import SoC
 SOURCES = (Path(litenpu.__file__).parent / "firmware").resolve()
 TOOLS = ("meson", "ninja", "riscv64-unknown-elf-gcc")
 
-ROM_STEP_WORDS = 1024
-"""The ROM shrinks to its contents in such steps, so that a small change of them leaves the routing alone."""
+ROM_STEP_WORDS = 4096
+"""The ROM shrinks to its contents in such steps, so that a change of firmware leaves the routing alone."""
 
 _CROSS_FILE = """\
 [binaries]
@@ -95,4 +95,5 @@ def add_firmware(soc: SoC, folder: str | Path, program: Sequence[str | Path] = (
         raise ValueError(f"The firmware is built for 32-bit RISC-V CPUs, which {soc.cpu.name} is not.")
     write_headers(soc, folder)
     words = compile_firmware(Path(folder), [Path(path) for path in program])
-    soc.init_rom("rom", words + [0] * (-len(words) % ROM_STEP_WORDS))
+    room = soc.bus.regions["rom"].size // 4 - len(words)
+    soc.init_rom("rom", words + [0] * min(-len(words) % ROM_STEP_WORDS, room))

@@ -82,7 +82,11 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
     pin(in_lanes, dsp_sites, near(25, 70))
     by_lane = named("DP16KD", "constants|tables")
     pin(by_lane + named("DP16KD", "slots"), ram_sites, near(25, 70))
-    pin(named("DP16KD", "map") + named("DP16KD", "segments"), ram_sites, near(66, 78))
+    # At the map memory's edge lie the RAMs with the least slack: the CPU's, and the writer's queue.
+    pin(named("DP16KD", "VexRiscv"), ram_sites, near(42, 82))
+    pin(named("DP16KD", "storage_of_pieces"), ram_sites, near(34, 82))
+    pin(named("DP16KD", "segments"), ram_sites, near(52, 70))
+    pin(named("DP16KD", "map"), ram_sites, near(66, 78))
     pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
 
 
