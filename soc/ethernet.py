@@ -12,6 +12,7 @@ from litex.soc.interconnect import stream
 from litex.soc.interconnect.packet import PacketFIFO
 from migen import Cat, If, ResetInserter, ResetSignal, Signal
 
+from litenpu.formats.parts import Ethernet
 from litenpu.soc.frame_buffer import FrameBuffer
 from litenpu.soc.integration import SoC
 
@@ -27,11 +28,14 @@ _HEADER_WORDS = 14
 PHY_RESET_CYCLES = 1 << 20
 """Over 10 ms."""
 
+_ECPIX5_DELAYS = Ethernet(rx_delay_ns=0, tx_delay_ns=2)
 
-def rgmii_phy(platform: Any) -> Any:
+
+def rgmii_phy(platform: Any, delays: Ethernet = _ECPIX5_DELAYS) -> Any:
     """The board's gigabit PHY. The chip is reset once, at power-on, as its link takes seconds to return."""
     pads = platform.request("eth")
-    phy = LiteEthPHYRGMII(platform.request("eth_clocks"), pads, rx_delay=0)
+    seconds = {"rx_delay": delays.rx_delay_ns * 1e-9, "tx_delay": delays.tx_delay_ns * 1e-9}
+    phy = LiteEthPHYRGMII(platform.request("eth_clocks"), pads, **seconds)
     age = Signal(max=PHY_RESET_CYCLES + 1, reset_less=True)
     phy.crg.sync += If(~age[-1], age.eq(age + 1))
     phy.crg.comb += pads.rst_n.eq(age[-1])

@@ -1,37 +1,26 @@
-"""Where the DSPs and block RAMs of an ECP5-85F go.
+"""Where the DSPs and block RAMs of an ECP5 go.
 
 With nearly all of them in use, nextpnr scatters them: the wires between them are more than the router can
 lay, and too long for a block RAM's slow read. So they are fixed here, and the placer arranges the logic
 around them. The array fills the top of the chip, in one vertical strip a column. The rest of the SoC has the
-bottom corner nearest to the DRAM's pins, with the lanes above it and the map memory beside it.
+bottom corner on the side of most pins, with the lanes above it and the map memory beside it.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from statistics import mean
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from litenpu.cores.payloads import WORD_BITS
 from litenpu.formats.config import Config
+from litenpu.soc.die import Die, Site
 
-Side = Literal["left", "right"]
-
-
-class Site(NamedTuple):
-    x: int
-    y: int
-    name: str
+_LANES, _WRITER, _CPU, _SEGMENTS, _MAPS = 0.2, 0.27, 0.33, 0.41, 0.52
+"""How far each lies from the pins' side, as a share of the chip's width."""
 
 
-_WIDTH, _HEIGHT = 126, 95
-_GROUPS = (4, 13, 22, 31, 40, 49, 58, 69, 78, 87, 96, 105, 114)
-"""Where each run of four DSPs or four block RAMs starts."""
-DSP_SITES = [Site(x + i, y, f"MULT18_{i}") for x in _GROUPS for y in (10, 34, 58) for i in (0, 1, 4, 5)]
-RAM_SITES = [Site(x + 2 * i, y, f"EBR{i}") for x in _GROUPS for y in (22, 46, 70, 82) for i in range(4)]
-
-
-def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
-    """Give a site to each DSP and block RAM among `cells`, which are those of Yosys's JSON netlist."""
+def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -> None:
+    """Give a site to each DSP and block RAM among the `cells` of Yosys's JSON netlist."""
 
     def named(kind: str, pattern: str = "") -> list[str]:
         free = (name for name, c in cells.items() if c["type"] == kind and "BEL" not in c["attributes"])
@@ -50,44 +39,49 @@ def pin_blocks(cells: dict[str, Any], config: Config, dram_side: Side) -> None:
             put(names[start : start + strip], sites, free)
 
     def inward(site: Site) -> int:
-        return site.x if dram_side == "left" else _WIDTH - site.x
+        return site.x if pins_x < die.width / 2 else die.width - site.x
 
     def top_first(site: Site) -> float:
-        return site.y * _WIDTH - inward(site)
+        return site.y * die.width - inward(site)
 
     def near(x: float, y: float) -> Callable[[Site], float]:
         return lambda site: abs(inward(site) - x) + 4 * abs(site.y - y)
 
+    def across(share: float, y: float) -> Callable[[Site], float]:
+        return near(round(share * die.width), y)
+
     # The multipliers are numbered as they are made: the input term, the columns, the lanes.
-    dsps, dsp_sites = named("MULT18X18D"), list(DSP_SITES)
+    dsps, dsp_sites = named("MULT18X18D"), list(die.dsps)
     pairs, cols = config.pairs, config.cols
     first = pairs if config.rows > 1 else 0
     middle, end = first + pairs * (cols // 2), first + pairs * cols
-    weights, ram_sites = named("DP16KD", "weights"), list(RAM_SITES)
+    weights, ram_sites = named("DP16KD", "weights"), list(die.rams)
     share = len(weights) // cols
-    if pairs * cols > len(DSP_SITES) / 2:
+    if pairs * cols > len(die.dsps) / 2:
         pin([*dsps[first:middle], *dsps[:first], *dsps[middle:end]], dsp_sites, top_first, pairs)
         pin(weights, ram_sites, top_first, share)
     else:
         # A smaller array has as many weights, so its columns spread out to lie among them.
         sites = sorted(sorted(ram_sites, key=top_first)[: len(weights)], key=_run_of_rams)
         put(sorted(weights, key=lambda name: _weight_bit(name, config)), sites, ram_sites)
+        row = min(die.dsp_rows, key=lambda y: abs(y - mean(site.y for site in sites)))
         for column in range(cols):
             x = mean(map(inward, sites[column * share :][:share]))
-            pin(dsps[first + column * pairs :][:pairs], dsp_sites, near(x, 34))
-        pin(dsps[:first], dsp_sites, near(_WIDTH / 2, 34))
+            pin(dsps[first + column * pairs :][:pairs], dsp_sites, near(x, row))
+        pin(dsps[:first], dsp_sites, across(0.5, row))
 
     lanes, pool = dsps[end : end + 4 * config.lanes], dsps[end + 4 * config.lanes :]
     in_lanes = [dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)]
-    pin(in_lanes, dsp_sites, near(25, 70))
+    upper, lower = die.ram_rows[-2:]
+    pin(in_lanes, dsp_sites, across(_LANES, upper))
     by_lane = named("DP16KD", "constants|tables")
-    pin(by_lane + named("DP16KD", "slots"), ram_sites, near(25, 70))
+    pin(by_lane + named("DP16KD", "slots"), ram_sites, across(_LANES, upper))
     # At the map memory's edge lie the RAMs with the least slack: the CPU's, and the writer's queue.
-    pin(named("DP16KD", "VexRiscv"), ram_sites, near(42, 82))
-    pin(named("DP16KD", "storage_of_pieces"), ram_sites, near(34, 82))
-    pin(named("DP16KD", "segments"), ram_sites, near(52, 70))
-    pin(named("DP16KD", "map"), ram_sites, near(66, 78))
-    pin(sorted(named("DP16KD")), ram_sites, near(0, _HEIGHT))
+    pin(named("DP16KD", "VexRiscv"), ram_sites, across(_CPU, lower))
+    pin(named("DP16KD", "storage_of_pieces"), ram_sites, across(_WRITER, lower))
+    pin(named("DP16KD", "segments"), ram_sites, across(_SEGMENTS, upper))
+    pin(named("DP16KD", "map"), ram_sites, across(_MAPS, (upper + 2 * lower) / 3))
+    pin(sorted(named("DP16KD")), ram_sites, near(0, die.height))
 
 
 def _run_of_rams(site: Site) -> tuple[int, int]:

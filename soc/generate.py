@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from litenpu.errors import DeviceError
+from litenpu.errors import LiteNPUError
 from litenpu.soc import tools
 from litenpu.soc.integration import SoC
 
@@ -30,5 +30,5 @@ def copy_cpu(soc: SoC) -> None:
 if __name__ == "__main__":
     try:
         pickle.loads(bytes.fromhex(sys.argv[1]))()
-    except DeviceError as error:
+    except LiteNPUError as error:
         sys.exit(str(error))

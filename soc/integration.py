@@ -10,11 +10,12 @@ from migen import ClockDomain, ClockSignal, ResetSignal
 
 from litenpu.cores.hdl.primitives import ECP5, PORTABLE
 from litenpu.cores.npu import NPU
-from litenpu.formats.boards import BOARDS, Board
+from litenpu.formats.boards import Board, port_rate
 from litenpu.formats.config import Config
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, describe
 from litenpu.soc.descriptor import REGION_BYTES, Descriptor
 from litenpu.soc.mailbox import TICK_HZ, Mailbox
+from litenpu.soc.whole_words import in_whole_words
 
 SoC = Any
 """A LiteX SoC, whose attributes come and go with its peripherals."""
@@ -43,7 +44,7 @@ def add_npu(
     """
     _check(soc, with_server)
     config = config or Config()
-    port = port or soc.sdram.crossbar.get_port()
+    port = port or _new_port(soc)
     if clk_freq is None:
         soc.cd_npu = ClockDomain("npu")
         soc.comb += [soc.cd_npu.clk.eq(ClockSignal()), soc.cd_npu.rst.eq(ResetSignal())]
@@ -58,15 +59,14 @@ def add_npu(
     if with_server:
         _add_mailbox(soc, tick)
 
-    name = name or soc.platform.name
     board = Board(
-        name=name,
+        name=name or soc.platform.name,
         config=config,
         array_mhz=(clk_freq or soc.sys_clk_freq) / 1e6,
         system_mhz=soc.sys_clk_freq / 1e6,
         dram_bytes=soc.bus.regions["main_ram"].size,
         port_bits=port.data_width,
-        port_bytes_per_cycle=_port_rate(name, port.data_width),
+        port_bytes_per_cycle=port_rate(port.data_width),
     )
     soc.npu_descriptor = Descriptor(
         lambda: describe(board, etherbone_words=_etherbone_words(soc), **_addresses(soc))
@@ -101,10 +101,13 @@ def _add_mailbox(soc: SoC, tick: Any) -> None:
     ]
 
 
-def _port_rate(name: str, bits: int) -> float:
-    """Bytes a cycle through the port: as measured on that board, or scaled from the most similar one."""
-    nearest = min(BOARDS.values(), key=lambda board: (abs(board.port_bits - bits), board.name != name))
-    return nearest.port_bytes_per_cycle * bits / nearest.port_bits
+def _new_port(soc: SoC) -> Any:
+    """The core writes single bytes, and some boards leave out the DRAM's pins for that."""
+    crossbar = soc.sdram.crossbar
+    pins = (soc.platform.lookup_request(name, loose=True) for name in ("sdram", "ddram"))
+    if any(each is not None and not hasattr(each, "dm") for each in pins):
+        return in_whole_words(crossbar, crossbar.get_port())
+    return crossbar.get_port()
 
 
 def _etherbone_words(module: Any) -> int:

@@ -1,6 +1,7 @@
 """The one SoC of the boards and the simulator: CPU, memories, core and links, inside a `Shell`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from litenpu.formats.boards import Board
 from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.ethernet import add_etherbone as add_etherbone
 from litenpu.soc.integration import SoC, add_npu
+from litenpu.soc.whole_words import ports_in_whole_words
 
 BAUD = 3_000_000
 
@@ -66,7 +68,9 @@ def assemble(
     _register_cpu_replies(soc)
 
     soc.ddrphy = shell.dram_phy  # LiteX's calibration finds its registers by this name.
-    soc.add_sdram("sdram", shell.dram_phy, shell.dram_chip, l2_cache_size=l2_size)
+    with nullcontext() if board.parts.dram.byte_masks else ports_in_whole_words():
+        soc.add_sdram("sdram", shell.dram_phy, shell.dram_chip, l2_cache_size=l2_size)
+        port = soc.sdram.crossbar.get_port()
     soc.add_constant("MEMTEST_DATA_SIZE", shell.memtest_bytes)
 
     add_npu(
@@ -75,7 +79,7 @@ def assemble(
         clk_freq=board.array_mhz * 1e6,
         with_server=with_server,
         name=board.name,
-        port=core_port(soc.sdram.crossbar.get_port()),
+        port=core_port(port),
         tick=shell.tick,
     )
 

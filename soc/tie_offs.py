@@ -5,7 +5,6 @@ across the whole chip, and on a full 85F that may never end. A LUT beside each c
 It also joins a DSP's control pins that have the same net and leaves all but one open, so each gets its own.
 """
 
-from collections.abc import Collection
 from typing import Any
 
 from litenpu.soc.floorplan import dsp_block
@@ -20,13 +19,13 @@ _ROUTED_PINS = {
 """How the pins' names start."""
 
 
-def tie_off_locally(module: dict[str, Any], kinds: Collection[str] = _ROUTED_PINS) -> None:
-    """Give the cells of these `kinds`, in a module of Yosys's JSON netlist, their own LUTs for 0 and 1."""
+def tie_off_locally(module: dict[str, Any]) -> None:
+    """Give the cells in a module of Yosys's JSON netlist their own LUTs for 0 and 1."""
     luts = Luts(module)
     for name, cell in list(module["cells"].items()):
         kind = cell["type"]
         for pin, bits in cell["connections"].items():
-            if kind in kinds and pin.startswith(_ROUTED_PINS[kind]):
+            if kind in _ROUTED_PINS and pin.startswith(_ROUTED_PINS[kind]):
                 # The four DSPs of a block share their enables and resets, and so have to share the drivers.
                 owner = f"{dsp_block(cell)}_{pin}" if kind == "MULT18X18D" else name
                 bits[:] = [luts.copy(f"{owner}_tie{bit}", bit) if bit in ("0", "1") else bit for bit in bits]

@@ -9,13 +9,13 @@ from migen import If, Signal
 
 from litenpu.formats.boards import Board
 from litenpu.formats.protocol import State
+from litenpu.soc import drams
 from litenpu.soc.firmware import write_headers
 from litenpu.soc.generate import TOP, copy_cpu
 from litenpu.soc.integration import SoC
 from litenpu.soc.sim import models
 from litenpu.soc.sim.options import Options
 from litenpu.soc.system import Shell, assemble
-from litenpu.soc.targets import TARGETS
 
 MEMTEST_BYTES = 128
 
@@ -85,15 +85,15 @@ def simulated_soc(board: Board, options: Options) -> SoC:
 
 
 def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any]) -> Shell:
-    real = TARGETS[board.name].shell(board)
+    chip, phy = drams.chip(board), drams.phy(board, drams.loose_pads(board))
     clocks = models.Clocks(pins["clocks"])
     link = models.BytePHY(pins["link"], clocks.resetting)
     has_ethernet = options.ethernet and not options.stock_etherbone
     return Shell(
         platform,
         clocks,
-        models.dram_model(real.dram_phy.settings, real.dram_chip),
-        real.dram_chip,
+        models.dram_model(phy.settings, chip, board.parts.dram.byte_masks),
+        chip,
         models.SerialCable(link, board.system_mhz * 1e6) if options.serial_phy else link,
         models.EthernetPHY(pins["ethernet"]) if has_ethernet else None,
         tick=pins["clocks"].tick,

@@ -96,13 +96,13 @@ class EthernetPHY(LiteXModule):
         ]
 
 
-def dram_model(phy_settings: Any, module: Any) -> Any:
+def dram_model(phy_settings: Any, module: Any, byte_masks: bool = True) -> Any:
     """LiteDRAM's model of `module`, with the latencies of the board's PHY but nothing to calibrate."""
     settings = copy(phy_settings)
     settings.phytype = "SDRAMPHYModel"
     settings.read_leveling = False
     settings.delays = settings.bitslips = 0
-    return SDRAMPHYModel(module, settings)
+    return SDRAMPHYModel(module, settings, we_granularity=8 if byte_masks else 0)
 
 
 class DramFaults(LiteXModule):

@@ -36,7 +36,7 @@ class Board(Fabric):
 
         oscillator, mhz = re.search(r'FREQUENCY PORT "(clk\d+)" ([\d.]+) MHz', constraints).groups()
         self._add_clocks(oscillator, float(mhz))
-        inputs = {"serial_rx": "serial_rx", "rst": "1'b0", "rst_n": "1'b1"}
+        inputs = {"serial_rx": "serial_rx", "rst": "1'b0", "rst_n": "1'b1", "cpu_reset_n": "1'b1"}
         for name in inputs.keys() & self.pads.keys():
             self._receive(self.pads[name][0], inputs[name])
         self.lines.append(f"assign serial_tx = {self._sent(self.pads['serial_tx'][0])};")
@@ -151,13 +151,20 @@ class Board(Fabric):
             self.drive(pad, "O", value)
 
     def _add_sdram(self):
-        names = ("clock", "cke", "cs_n", "ras_n", "cas_n", "we_n", "a", "ba", "dm", "dq")
-        sent = [vector(map(self._sent, self.pads[f"sdram_{name}"])) for name in names]
-        data = self.pads["sdram_dq"]
-        self.lines.append("wire [15:0] answer;")
-        self.instance("sdram", *sent, vector(map(self._released, data)), "answer")
-        for bit, pad in enumerate(data):
-            self._receive(pad, f"answer[{bit}]")
+        """The ULX3S's, or the Colorlight's, whose board ties some pins and has half the columns."""
+        tied = {"cke": "1'b1", "cs_n": "1'b0", "dm": "2'b0"}
+        sent = {
+            name: vector(map(self._sent, pads)) if (pads := self.pads.get(f"sdram_{name}")) else tied[name]
+            for name in ("clock", "cke", "cs_n", "ras_n", "cas_n", "we_n", "a", "ba", "dm")
+        }
+        parts = len(self.pads["sdram_dq"]) // 16
+        for part in range(parts):
+            data = self.pads["sdram_dq"][16 * part :][:16]
+            self.lines.append(f"wire [15:0] answer{part};")
+            pins = vector(map(self._sent, data)), vector(map(self._released, data)), f"answer{part}"
+            self.instance(f"sdram #({10 - parts}, {parts}, {part})", *sent.values(), *pins)
+            for bit, pad in enumerate(data):
+                self._receive(pad, f"answer{part}[{bit}]")
 
     def _add_ddr3(self):
         def beats(name):

@@ -62,14 +62,15 @@ module banks #(PHASES = 1, BANK_BITS = 2, COLUMN_BITS = 9, RCD = 0, RP = 0, RAS 
     end
 endmodule
 
-// An MT48LC16M16 on its pins, in bursts of one. `released` has the FPGA's output enables, low where it drives.
-module sdram(
+// Sixteen data bits of an SDRAM with the MT48LC16M16's timing, in bursts of one. They are number PART of PARTS.
+// `released` has the FPGA's output enables, low where it drives.
+module sdram #(COLUMN_BITS = 9, PARTS = 1, PART = 0) (
     input clock, cke, cs_n, ras_n, cas_n, we_n, input [12:0] a, input [1:0] ba, dm,
     input [15:0] dq, released, output [15:0] answer
 );
     wire [2:0] command = cke && !cs_n ? {ras_n, cas_n, we_n} : 7;
     wire [31:0] word;
-    banks #(1, 2, 9, 20_000, 20_000, 44_000, 66_000) banks(clock, command, ba, 16'(a), word);
+    banks #(1, 2, COLUMN_BITS, 20_000, 20_000, 44_000, 66_000) banks(clock, command, ba, 16'(a), word);
 
     // Entry 0 is what the chip drives until its next edge. Bits 17 and 16 enable its two bytes.
     reg [2:0][17:0] coming = 0;
@@ -84,11 +85,11 @@ module sdram(
         if (command[2:1] == 2 && latency == 0) $fatal(1, "The SDRAM is used before its mode is set");
         if (command == 4 && released != 0) $fatal(1, "The FPGA writes without driving the data pins");
         if (command == 0) latency <= a[6:4];
-        if (command == 4) dram_write(word, dq, 8'(dm));
+        if (command == 4) dram_write(PARTS * word + PART, dq, 8'(dm));
         last_dm <= dm;
         coming <= coming >> 18;
         coming[0][17:16] <= coming[1][17:16] & ~last_dm;
-        if (command == 5) coming[latency - 1] <= {2'b11, dram_read(word)};
+        if (command == 5) coming[latency - 1] <= {2'b11, dram_read(PARTS * word + PART)};
     end
 endmodule
 

@@ -32,11 +32,11 @@ def test_the_routed_design_gives_an_exact_answer(built, name):
     assert simulate(built(name).bitstream.parent).startswith(f"{name}: exact")
 
 
-@pytest.mark.parametrize("name", ["ulx3s", "ulx3s-25f"])
+@pytest.mark.parametrize("name", ["ulx3s", "ulx3s-25f", "colorlight-i9"])
 def test_the_sdram_data_pins_hold_their_own_output_enables(built, name):
     folder = built(name).bitstream.parent
     board = Board(RoutedDesign(folder), (folder / "litenpu.lpf").read_text())
-    assert [board.pad_settings(pad)["TRIMUX_TSREG"] for pad in board.pads["sdram_dq"]] == ["IOLTO"] * 16
+    assert {board.pad_settings(pad)["TRIMUX_TSREG"] for pad in board.pads["sdram_dq"]} == {"IOLTO"}
 
 
 def test_a_dsp_that_follows_another_enable_gives_a_wrong_answer(built):

@@ -1,12 +1,20 @@
-"""The sites given to the 85F's DSPs and block RAMs, on cells named as Migen and Yosys name them."""
+"""The sites given to an ECP5's DSPs and block RAMs, on cells named as Migen and Yosys name them."""
 
+import functools
 from statistics import mean
 
 import pytest
 
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.config import Config
+from litenpu.formats.parts import Ecp5, Parts
+from litenpu.soc.die import Die
 from litenpu.soc.floorplan import pin_blocks
+
+
+@functools.cache
+def die(size=85):
+    return Die(Ecp5.parse(f"LFE5U-{size}F-6BG381C"))
 
 
 def copies(name, count):
@@ -29,10 +37,10 @@ def x_of(cell):
     return int(cell["attributes"]["BEL"].split("/")[0][1:])
 
 
-@pytest.mark.parametrize(("side", "edge"), [("left", 0), ("right", 126)])
-def test_every_block_gets_a_site_of_its_own_and_weights_lie_by_their_column(side, edge):
+@pytest.mark.parametrize("edge", [0, 126])
+def test_every_block_gets_a_site_of_its_own_and_weights_lie_by_their_column(edge):
     cells = netlist()
-    pin_blocks(cells, Config(), side)
+    pin_blocks(cells, Config(), die(), edge)
     assert cells.pop("weights_address")["attributes"] == {}
     assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
     for column in range(16):
@@ -48,7 +56,7 @@ def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
     slices, first = max(1, config.macs // 8), rows // 2
     dsps = copies("MULT18X18D", first + config.pairs * cols + 5 * config.lanes)
     cells = netlist((slices, 128 // slices), len(dsps))
-    pin_blocks(cells, config, "right")
+    pin_blocks(cells, config, die(), 126)
     del cells["weights_address"]
     assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
     for index, copy in enumerate(copies("weights", slices)):
@@ -61,8 +69,31 @@ def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
 
 def test_block_rams_that_take_turns_at_a_bit_are_neighbours():
     cells = netlist((1, 128), 8)
-    pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, "left")
+    pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, die(), 0)
     for bit in range(32):
         rams = [cells[f"weights.0.{part}"] for part in range(bit, 128, 32)]
         assert len({ram["attributes"]["BEL"].split("/")[1] for ram in rams}) == 1
         assert max(map(x_of, rams)) - min(map(x_of, rams)) == 6
+
+
+@pytest.mark.parametrize("size", [12, 25, 45, 85])
+def test_a_die_has_the_blocks_that_estimate_counts_on(size):
+    chip = Parts(f"LFE5U-{size}F-6BG381C", BOARDS["ulx3s"].parts.dram).chip
+    assert (len(set(die(size).dsps)), len(set(die(size).rams))) == (chip.dsps, chip.block_rams)
+
+
+@pytest.mark.parametrize(("name", "size"), [("ulx3s-25f", 25), ("colorlight-i9", 45)])
+def test_on_a_smaller_die_the_array_lies_beside_its_weights(name, size):
+    config = BOARDS[name].config
+    slices, array = config.macs // 8, config.pairs * (config.cols + 1)
+    cells = netlist((slices, config.weight_bytes // 2048 // slices), array + 5 * config.lanes)
+    cells = {name: cell for name, cell in cells.items() if not name.startswith(("map", "weights_address"))}
+    pin_blocks(cells, config, die(size), 0)
+    assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
+    rows = {name: int(cell["attributes"]["BEL"].split("/")[1][1:]) for name, cell in cells.items()}
+    (weights,) = {row for name, row in rows.items() if name.startswith("weights")}
+    assert {abs(rows[name] - weights) for name in copies("MULT18X18D", array)} == {12}
+
+
+def test_the_side_of_a_pin():
+    assert die(45).pin_columns('LOCATE COMP "a" SITE "H2";\nLOCATE COMP "b" SITE "L19";') == [0, 90]

@@ -25,8 +25,6 @@ def test_each_routed_constant_has_a_driver_beside_it_with_the_same_value():
 def test_the_dsps_of_a_block_share_their_drivers_and_so_do_all_without_a_site():
     sites = ("X4/Y10/MULT18_0", "X9/Y10/MULT18_5", "X13/Y10/MULT18_0", "X4/Y34/MULT18_0", "", "")
     dsps = [{"type": "MULT18X18D", "attributes": {"BEL": at}, "connections": {"RST0": ["0"]}} for at in sites]
-    carry = {"type": "CCU2C", "connections": {"CIN": ["0"]}}
-    cells = dict(zip("abcdefg", [*dsps, carry], strict=True))
-    tie_off_locally({"cells": cells, "netnames": {"bus": {"bits": [2]}}}, ["MULT18X18D"])
+    cells = dict(zip("abcdef", dsps, strict=True))
+    tie_off_locally({"cells": cells, "netnames": {"bus": {"bits": [2]}}})
     assert [dsp["connections"]["RST0"] for dsp in dsps] == [[3], [3], [4], [5], [6], [6]]
-    assert carry["connections"] == {"CIN": ["0"]}

@@ -1,32 +1,17 @@
 """What a board's SoC takes of an ECP5 FPGA, from its configuration alone, and which arrays fit."""
 
-from dataclasses import astuple, dataclass
+from operator import le
+
+from msgspec.structs import astuple
 
 from litenpu.formats.boards import BOARDS, Board
 from litenpu.formats.commands import ACCUMULATOR_BITS, CONSTANT, TABLE_BYTES, Segment
 from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.functions import REGISTER_BITS
+from litenpu.formats.parts import Chip
 
-
-@dataclass(frozen=True)
-class Resources:
-    dsps: int
-    block_rams: int
-    luts: int
-
-    def within(self, chip: "Resources") -> bool:
-        return all(used <= available for used, available in zip(astuple(self), astuple(chip), strict=True))
-
-
-_85F, _25F = Resources(156, 208, 83_640), Resources(28, 56, 24_288)
-CHIPS = {"ulx3s": _85F, "ecpix5": _85F, "ulx3s-25f": _25F}
-
-_AROUND_THE_CORE = {
-    "ulx3s": Resources(0, 17, 5200),
-    "ecpix5": Resources(0, 25, 16_900),
-    "ulx3s-25f": Resources(0, 17, 5200),
-}
-"""The CPU, the firmware's memories, LiteDRAM, the links and the DMA's buffers."""
+_AROUND_THE_CORE = {"SDR": (19, 5200), "DDR3": (22, 10_000), "ethernet": (5, 6900), "whole words": (0, 600)}
+"""Block RAMs and LUTs. A DRAM's include the CPU, the firmware's memories, the UART and the DMA's buffers."""
 
 _LUTS = {
     "fixed": 11_450,
@@ -41,8 +26,11 @@ _LUTS = {
 _RAM_SHAPES = ((1, 16384), (2, 8192), (4, 4096), (9, 2048), (18, 1024), (36, 512))
 
 
-def resources(board: Board) -> Resources:
-    config, around = board.config, _AROUND_THE_CORE[board.name]
+def resources(board: Board) -> Chip:
+    config, dram = board.config, board.parts.dram
+    present = {dram.kind: True, "ethernet": board.parts.ethernet, "whole words": not dram.byte_masks}
+    around = [_AROUND_THE_CORE[name] for name in present if present[name]]
+    other_rams, other_luts = map(sum, zip(*around, strict=True))
     # One column of multipliers serves all outputs. A lane takes four, and one more for the pool's average.
     multipliers = config.pairs * (config.cols + (config.rows > 1))
     counts = {
@@ -54,9 +42,7 @@ def resources(board: Board) -> Resources:
         "function unit": config.has_functions,
     }
     luts = sum(_LUTS[name] * count for name, count in counts.items())
-    return Resources(
-        multipliers + 5 * config.lanes, around.block_rams + _block_rams(config), around.luts + luts
-    )
+    return Chip(multipliers + 5 * config.lanes, other_rams + _block_rams(config), other_luts + luts)
 
 
 def _block_rams(config: Config) -> int:
@@ -78,21 +64,22 @@ def _block_rams(config: Config) -> int:
 
 
 def fits(board: Board) -> bool:
-    return resources(board).within(CHIPS[board.name])
+    return all(map(le, astuple(resources(board)), astuple(board.parts.chip)))
 
 
 def verdict(board: Board) -> str:
     """Whether the array fits, as a sentence or two that also name the best one that does."""
-    config, best = board.config, best_array(board).config
+    config, best = board.config, best_array(board)
     elsewhere = (each.with_array(config.rows, config.cols) for each in BOARDS.values())
     outcome = (
         "fits" if fits(board) else "does not fit" if any(map(fits, elsewhere)) else "fits none of the boards"
     )
-    return f"The {config.array} array {outcome}. The best that fits {board.name} is {best.array}."
+    advice = f"The best that fits {board.name} is {best.config.array}." if best else "Nor does any other."
+    return f"The {config.array} array {outcome}. {advice}"
 
 
-def best_array(board: Board) -> Board:
+def best_array(board: Board) -> Board | None:
     """The board with the largest array that fits. Among equals, more rows leave the lanes less to do."""
     sizes = [(1 << rows, 1 << cols) for rows in range(5) for cols in range(1, 5) if rows + cols >= 2]
-    boards = (BOARDS[board.name].with_array(*size) for size in sizes)
-    return max(filter(fits, boards), key=lambda each: (each.config.macs, each.config.rows))
+    boards = (board.with_array(*size) for size in sizes)
+    return max(filter(fits, boards), key=lambda each: (each.config.macs, each.config.rows), default=None)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import click
 
-from litenpu.analysis.resources import CHIPS, resources, verdict
+from litenpu.analysis.resources import resources, verdict
 from litenpu.cli.console import plain, print_json, print_table
 from litenpu.cli.options import PATH, board_options, json_option
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
-from litenpu.soc import tools
-from litenpu.soc.build import DEFAULT_SEED, Build, build, load
+from litenpu.soc.build import DEFAULT_SEED, Build, build, load, loader_of
 from litenpu.soc.ethernet import IP_ADDRESS
 
 
@@ -41,10 +40,10 @@ def command(
     """
     if cable and not must_load:
         raise click.UsageError("--cable is for --load")
-    if resources(board).dsps > CHIPS[board.name].dsps:  # This count is exact, and the others are not.
+    if resources(board).dsps > board.parts.chip.dsps:  # This count is exact, and the others are not.
         raise InputError(verdict(board))
     if must_load:
-        tools.require("openFPGALoader")
+        loader_of(board)
     result = build(board, output, seed=seed, ip_address=ip_address)
     if as_json:
         print_json(asdict(result) | {"bitstream": str(result.bitstream)})

@@ -1,12 +1,11 @@
 """`litenpu estimate`."""
 
-from dataclasses import asdict, astuple
-
 import click
+from msgspec.structs import asdict, astuple
 
 from litenpu.analysis.estimate import estimate
 from litenpu.analysis.figures import HEADERS, NUMBER_COLUMNS
-from litenpu.analysis.resources import CHIPS, best_array, resources, verdict
+from litenpu.analysis.resources import best_array, fits, resources, verdict
 from litenpu.cli.console import print_json, print_table
 from litenpu.cli.options import ModelOptions, board_options, json_option, model_options
 from litenpu.formats.boards import Board
@@ -26,11 +25,12 @@ def command(model: ModelOptions | None, board: Board, as_json: bool) -> None:
     """
     source = model.outline() if model else None
     figures = estimate(source.compile(board), board) if source else None
-    used, chip = resources(board), CHIPS[board.name]
-    array, best = board.config.array, best_array(board).config.array
+    used, chip = resources(board), board.parts.chip
+    array, largest = board.config.array, best_array(board)
+    best = largest.config.array if largest else None
     if as_json:
         core = {"board": board.name, "array": array, "clock_mhz": board.array_mhz, "best_array": best}
-        sizes = {"resources": asdict(used), "available": asdict(chip), "fits": used.within(chip)}
+        sizes = {"resources": asdict(used), "available": asdict(chip), "fits": fits(board)}
         print_json(core | sizes | (figures.as_json() | source.verdict() if source and figures else {}))
         return
     if figures:

@@ -112,10 +112,10 @@ def board_options(command: Command) -> Command:
 
     @click.option(
         "--board",
-        type=click.Choice(list(BOARDS)),
+        metavar="BOARD",
         default=DEFAULT_BOARD,
         show_default=True,
-        help="Whose core and memories to use. A remote target reports its own.",
+        help=f"{', '.join(BOARDS)}, or a .toml file. A remote target reports its own.",
     )
     @click.option("--array", metavar="ROWSxCOLS", help="Another size for the MAC array, such as 8x8.")
     @click.option(

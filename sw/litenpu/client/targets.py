@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from litenpu.errors import InputError
-from litenpu.formats.boards import BOARDS, Board
+from litenpu.files import read_file
+from litenpu.formats.boards import BOARDS, Board, parse_board
 from litenpu.formats.device import Device
 
 LOCAL_TARGETS = ("sim", "emulator")
@@ -16,11 +17,9 @@ SYSTEM_MHZ = range(40, 81, 5)
 """What the PLL of every board can make exactly."""
 
 
-def choose_board(name: str, array: str | None = None, system_mhz: int | None = None) -> Board:
-    """The named board, with an array of `ROWSxCOLS` or a system clock in place of its own if one is given."""
-    if name not in BOARDS:
-        raise InputError(f"There is no board {name!r}; choose one of {', '.join(BOARDS)}.")
-    board = BOARDS[name]
+def choose_board(name: str | Path, array: str | None = None, system_mhz: int | None = None) -> Board:
+    """A board by its name or its file, with an array of `ROWSxCOLS` or a system clock in place of its own."""
+    board = BOARDS[str(name)] if name in BOARDS else _read_board(Path(name))
     if system_mhz is not None:
         if system_mhz not in SYSTEM_MHZ:
             choices = ", ".join(map(str, SYSTEM_MHZ))
@@ -35,6 +34,17 @@ def choose_board(name: str, array: str | None = None, system_mhz: int | None = N
         return board.with_array(int(size[1]), int(size[2]))
     except ValueError as error:
         raise InputError(f"An array of {array} cannot be built: {error}.") from None
+
+
+def _read_board(path: Path) -> Board:
+    if path.suffix.lower() != ".toml":
+        raise InputError(
+            f"There is no board {str(path)!r}; choose one of {', '.join(BOARDS)}, or a .toml file."
+        )
+    try:
+        return parse_board(read_file(path, 1 << 20).decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} describes no board: {error}; see docs/boards.md.") from None
 
 
 def parse_address(target: str) -> tuple[str, int]:

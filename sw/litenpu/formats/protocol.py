@@ -8,7 +8,7 @@ import zlib
 from enum import IntEnum
 from types import SimpleNamespace
 
-from litenpu.formats.boards import Board
+from litenpu.formats.boards import NAME_BYTES, Board
 from litenpu.formats.config import CONFIG, Config
 from litenpu.formats.layout import Field, Layout
 
@@ -23,8 +23,6 @@ LEASE_SECONDS = 3
 """The lock falls free after this long without a poll or a transfer."""
 
 ALL_STEPS = 0xFFFF_FFFF
-
-NAME_BYTES = 32
 
 
 class JobKind(IntEnum):

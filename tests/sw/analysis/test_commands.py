@@ -9,7 +9,7 @@ import pytest
 
 from litenpu.analysis.estimate import estimate
 from litenpu.analysis.page import page
-from litenpu.analysis.resources import CHIPS, resources
+from litenpu.analysis.resources import fits
 from litenpu.compiler import compile_graph
 from litenpu.formats.boards import BOARDS
 from tests.kit.graphs import GraphBuilder
@@ -165,4 +165,4 @@ def test_an_array_that_fits_no_board_is_named_so_and_not_built(cli, tmp_path):
 
 @pytest.mark.parametrize("name", BOARDS)
 def test_each_boards_own_core_fits(name):
-    assert resources(BOARDS[name]).within(CHIPS[name])
+    assert fits(BOARDS[name])
