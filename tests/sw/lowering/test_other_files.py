@@ -35,7 +35,12 @@ def joined(g, x):
     return g.operator("CONCATENATION", (x, g.input(*x.shape)), g.tensor((1, 8, 8, 12)), axis=3)
 
 
+OLD = {"per_channel": False}
 UINT8 = {
+    "convolution": lambda g, x: g.conv(x, 9, 3, 2, activation="RELU6", **OLD),
+    "depthwise": lambda g, x: g.depthwise(x, multiplier=2, **OLD),
+    "dense": lambda g, x: g.dense(x, 40, **OLD),
+    "transposed": lambda g, x: g.transpose_conv(x, 3, **OLD),
     "even average": lambda g, x: g.average_pool(x, 2, activation="RELU6"),
     "odd average": lambda g, x: g.average_pool(x, 3),
     "padded average": lambda g, x: g.average_pool(x, 3, 1, "SAME"),
