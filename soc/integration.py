@@ -15,7 +15,7 @@ from litenpu.formats.config import Config
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, describe
 from litenpu.soc.descriptor import REGION_BYTES, Descriptor
 from litenpu.soc.mailbox import TICK_HZ, Mailbox
-from litenpu.soc.whole_words import in_whole_words
+from litenpu.soc.whole_words import WholeWords, in_whole_words
 
 SoC = Any
 """A LiteX SoC, whose attributes come and go with its peripherals."""
@@ -67,6 +67,7 @@ def add_npu(
         dram_bytes=soc.bus.regions["main_ram"].size,
         port_bits=port.data_width,
         port_bytes_per_cycle=port_rate(port.data_width),
+        byte_masks=not any(isinstance(each, WholeWords) for _, each in soc.sdram.crossbar._submodules),
     )
     soc.npu_descriptor = Descriptor(
         lambda: describe(board, etherbone_words=_etherbone_words(soc), **_addresses(soc))

@@ -68,7 +68,7 @@ def assemble(
     _register_cpu_replies(soc)
 
     soc.ddrphy = shell.dram_phy  # LiteX's calibration finds its registers by this name.
-    with nullcontext() if board.parts.dram.byte_masks else ports_in_whole_words():
+    with nullcontext() if board.byte_masks else ports_in_whole_words():
         soc.add_sdram("sdram", shell.dram_phy, shell.dram_chip, l2_cache_size=l2_size)
         port = soc.sdram.crossbar.get_port()
     soc.add_constant("MEMTEST_DATA_SIZE", shell.memtest_bytes)

@@ -92,7 +92,7 @@ def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any]) 
     return Shell(
         platform,
         clocks,
-        models.dram_model(phy.settings, chip, board.parts.dram.byte_masks),
+        models.dram_model(phy.settings, chip, board.byte_masks),
         chip,
         models.SerialCable(link, board.system_mhz * 1e6) if options.serial_phy else link,
         models.EthernetPHY(pins["ethernet"]) if has_ethernet else None,

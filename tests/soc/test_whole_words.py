@@ -2,12 +2,26 @@
 
 import collections
 import random
+from contextlib import closing
+from importlib import import_module
 
+import numpy as np
 import pytest
 from litedram.common import LiteDRAMNativePort
+from litedram.modules import M12L64322A
+from litedram.phy import GENSDRPHY
+from litex.soc.integration.soc_core import SoCCore
 
+from litenpu.analysis.estimate import estimate
+from litenpu.client.session import Session
+from litenpu.compiler import compile_graph
+from litenpu.formats.boards import BOARDS
+from litenpu.soc import add_npu
 from litenpu.soc.whole_words import WholeWords
 from tests.cores.kit import Stage
+from tests.kit.graphs import GraphBuilder
+from tests.kit.oracle import Oracle, sample_inputs
+from tests.soc.kit import SMALL
 
 WORDS = 6
 
@@ -60,3 +74,27 @@ def test_every_byte_that_a_mask_leaves_out_is_kept(stalls):
     )
     assert rig.answers == expected
     assert rig.reads == len(expected) + sum(write["we"] != 15 for write in writes)
+
+
+@pytest.mark.parametrize(("module", "masks"), [("colorlight_i5", False), ("radiona_ulx3s", True)])
+def test_add_npu_sees_whether_a_stock_board_has_masks(module, masks):
+    platform = import_module(f"litex_boards.platforms.{module}").Platform()
+    soc = SoCCore(platform, 50e6, cpu_variant="minimal", integrated_rom_size=0x4000)
+    soc.add_sdram("sdram", GENSDRPHY(platform.request("sdram"), 50e6), M12L64322A(50e6, "1:1"))
+    add_npu(soc, SMALL)
+    assert [isinstance(each, WholeWords) for _, each in soc.sdram.crossbar._submodules].count(True) != masks
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("channels", [1, 3, 6, 21, 24])
+def test_pixels_of_any_size_on_the_colorlight(simulators, channels):
+    g = GraphBuilder(seed=1)
+    graph = g.graph(g.conv(g.input(1, 32, 32, 4), channels, kernel=1))
+    [inputs] = sample_inputs(graph, count=1)
+    with closing(simulators("colorlight-i9").connect()) as device:
+        assert device.board == BOARDS["colorlight-i9"]
+        image = compile_graph(graph, device.board)
+        session = Session.load(device, image)
+        _, result = session.run(inputs), session.run(inputs)
+    np.testing.assert_array_equal(result.outputs, Oracle(graph).run(inputs))
+    assert estimate(image, device.board).warm == pytest.approx(result.cycles, rel=0.1, abs=600)

@@ -35,6 +35,9 @@ PROGRAM_AHEAD = 512
 LOAD_DISPATCH, COMPUTE_DISPATCH = 8, 14
 """Cycles that the sequencer spends on a command."""
 
+MERGE_CYCLES = 16
+"""System cycles to read a word of the DRAM before a part of it is written."""
+
 ROW_CYCLES = 4
 """Fewest cycles that a LOAD spends on a row."""
 
@@ -96,6 +99,17 @@ def _moved(unit: int, address: int, size: int, *pitches: int) -> float:
     grain = math.gcd(unit, *pitches)
     starts = range(address % grain, unit, grain)
     return unit * sum(-(-(start + size) // unit) for start in starts) / len(starts)
+
+
+def _merge_cycles(board: Board, address: int, size: int, *pitches: int) -> float:
+    """What a piece costs where the DRAM has no byte masks, and each word that it partly fills is read."""
+    if board.byte_masks:
+        return 0
+    unit = board.port_bits // 8
+    grain = math.gcd(unit, *pitches)
+    starts = range(address % grain, unit, grain)
+    words = sum(len({end // unit for end in (start, start + size) if end % unit}) for start in starts)
+    return words / len(starts) * MERGE_CYCLES * board.array_mhz / board.system_mhz
 
 
 def _miss_cycles(distance: int, board: Board) -> float:
@@ -160,7 +174,9 @@ def _writes(command: Compute, board: Board) -> tuple[int, float, int]:
         touched = _moved(board.port_bits // 8, command.address, size, *pitches)
         return min(touched, max(size, step)) if step and groups == 1 else touched  # Neighbours share a word.
 
-    misses = groups * _miss_cycles(step, board) if step > whole else 0
+    misses = groups * _miss_cycles(step, board) if step > whole else 0.0
+    for size, count in (whole, groups - 1), (tail, 1):
+        misses += count * _merge_cycles(board, command.address, size, *pitches)
     pieces = (groups - 1) * -(-whole // WORD_BYTES) + -(-tail // WORD_BYTES)
     cycles = max(pieces, ((groups - 1) * moved(whole) + moved(tail)) / bandwidth(board) + misses)
     return pixels * ((groups - 1) * whole + tail), pixels * cycles, pixels * pieces

@@ -24,6 +24,8 @@ class Board:
     """Width of LiteDRAM's native port."""
     port_bytes_per_cycle: float
     """What that port sustains, in bytes a system cycle."""
+    byte_masks: bool = True
+    """Whether the DRAM has them. Without, a word is read before a part of it is written."""
     known_parts: Parts | None = field(default=None, compare=False)
     """None for a board that is known only by what its SoC reports."""
 
@@ -70,7 +72,7 @@ def parse_board(text: str) -> Board:
     if unknown := tables.get("core", {}).keys() - {each.name for each in fields(Config)}:
         raise ValueError(f"[core] has no field {min(unknown)!r}")
     memory = file.dram.megabytes << 20, file.dram.port_bits, port_rate(file.dram.port_bits)
-    return Board(file.name, file.core, file.array_mhz, file.system_mhz, *memory, file)
+    return Board(file.name, file.core, file.array_mhz, file.system_mhz, *memory, file.dram.byte_masks, file)
 
 
 BOARDS = {

@@ -125,7 +125,8 @@ DESCRIPTOR = Layout(
         Field("array_khz", 32, "The array's clock."),
         Field("system_khz", 32, "The clock of the CPU and the DRAM controller."),
         Field("dram_bytes", 32, "Size of the DRAM."),
-        Field("port_bits", 32, "Width of the core's DRAM port."),
+        Field("port_bits", 16, "Width of the core's DRAM port."),
+        Field("whole_words", 16, "1 if the DRAM has no byte masks, so that writing part of a word is slow."),
         Field("port_rate", 32, "Bytes that the port sustains in 1,000 system cycles."),
         Field("core", 32, "Address of the core's first register."),
         Field("map", 32, "Address of the window on the map memory."),
@@ -215,6 +216,7 @@ def describe(board: Board, **others: int) -> bytes:
         system_khz=round(1000 * board.system_mhz),
         dram_bytes=board.dram_bytes,
         port_bits=board.port_bits,
+        whole_words=not board.byte_masks,
         port_rate=round(1000 * board.port_bytes_per_cycle),
         **others,
     )
@@ -230,4 +232,5 @@ def described_board(descriptor: SimpleNamespace) -> Board:
         dram_bytes=descriptor.dram_bytes,
         port_bits=descriptor.port_bits,
         port_bytes_per_cycle=descriptor.port_rate / 1000,
+        byte_masks=not descriptor.whole_words,
     )
