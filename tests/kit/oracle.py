@@ -53,6 +53,8 @@ def sample_inputs(graph, seed=0, count=3):
     def sample(tensor, number):
         if tensor.dtype.kind == "f":
             return rng.normal(0, 1, tensor.shape).astype(tensor.dtype)
+        if tensor.dtype.kind == "b":
+            return rng.random(tensor.shape) < 0.5
         limits = np.iinfo(tensor.dtype)
         extremes = {1: [limits.min, limits.max], 2: [limits.min], 3: [limits.max]}
         if number in extremes:

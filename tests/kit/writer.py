@@ -18,7 +18,7 @@ OPTION_TABLES = {
     "L2_NORMALIZATION": "L2Norm",
     "CONV_2D": "Conv2D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), "Reducer"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL", "REDUCE_ANY"), "Reducer"),
 }
 ENUMERATIONS = {
     "padding": schema.Padding,

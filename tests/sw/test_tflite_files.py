@@ -72,7 +72,7 @@ REFUSED = {
     "the option quant_spec": lambda m: change(operator(m, 0).builtinOptions, quantSpec=[1]),
     "'t2' has an external buffer": lambda m: change(weights(m), externalBuffer=256),
     "'t2' is sparse": lambda m: change(weights(m), sparsity=schema.SparsityParametersT()),
-    "'t2' is of type int4": lambda m: change(weights(m), type=schema.TensorType.INT4),
+    "'t1' is of type int4": lambda m: change(m.subgraphs[0].tensors[0], type=schema.TensorType.INT4),
     "'t2' is of type int2": lambda m: change(weights(m), type=schema.TensorType.INT2),
     "'t2' is of type 99": lambda m: change(weights(m), type=99),
     "the variable 't2'": lambda m: change(weights(m), isVariable=True),
@@ -111,6 +111,18 @@ def test_weights_behind_the_flatbuffer():
     change(buffer, data=None, offset=4096, size=len(values))
     graph = read_tflite(pack(model).ljust(4096, b"\0") + values)
     assert graph.operators[0].input(1).values.tobytes() == values
+
+
+@pytest.mark.parametrize("kind", ["conv", "depthwise", "dense"])
+def test_weights_of_four_bits(kind):
+    g = GraphBuilder()
+    options = {"per_channel": False, "bias": None} if kind == "dense" else {}
+    model = editable(g.graph(getattr(g, kind)(g.input(1, 3, 3, 5), 3, **options)))
+    buffer, parameters = model.buffers[weights(model).buffer], weights(model).quantization
+    change(buffer, data=buffer.data[: (len(buffer.data) + 1) // 2])
+    change(weights(model), type=schema.TensorType.INT4)
+    change(parameters, scale=parameters.scale * 16)
+    assert_exact(pack(model))
 
 
 def test_a_signature_that_does_not_run_is_named(caplog, monkeypatch):

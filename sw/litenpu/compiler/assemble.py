@@ -78,7 +78,7 @@ def _port(port: Port) -> bytes:
         offset=port.offset,
         size=port.size,
         element_bytes=port.dtype.itemsize,
-        is_signed=port.dtype.kind != "u",
+        is_signed=port.dtype.kind == "i",
         scale_bits=int.from_bytes(struct.pack("<f", scale), "little"),
         zero_point=zero_point,
     )

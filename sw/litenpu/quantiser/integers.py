@@ -129,7 +129,7 @@ class _Twin:
         """
         if not record.has_int16(operator):
             return 8
-        if any(self.ranges[tensor].wide for tensor in (*variables(operator), *operator.outputs)):
+        if record.needs_int16 or any(self.ranges[t].wide for t in (*variables(operator), *operator.outputs)):
             return 16
         if record.values is Values.PRESCRIBED:
             forced = record.fixed[8]

@@ -82,6 +82,14 @@ def test_prelu(slopes):
     assert_exact(g.graph(y), [[every_value("int8")]])
 
 
+@pytest.mark.parametrize("slopes", [(1,), (1, 1, 16), (5, 1)], ids=str)
+@pytest.mark.parametrize("make", [GraphBuilder.constant, GraphBuilder.input])
+def test_int16_prelu(make, slopes):
+    g = GraphBuilder(5, "int16")
+    x = g.input(1, 3, 5, 16)
+    assert_exact(g.graph(g.operator("PRELU", (x, make(g, *slopes, dtype="int8")), g.tensor(x.shape))))
+
+
 @pytest.mark.parametrize(
     ("kind", "function"),
     [

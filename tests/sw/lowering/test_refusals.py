@@ -66,13 +66,13 @@ CASES = {
     "pads with must be quantised like": lambda g: g.operator(
         "PADV2", (x := g.input(4), g.indices([[1, 1]]), g.constant(1)), g.like(x, (6,))
     ),
-    "the option `offset`": lambda g: g.move("STRIDED_SLICE", g.input(9), (3,), [2], [3], [1], offset=True),
-    "`batch_dims` must be 0": lambda g: g.move(
-        "GATHER", g.input(2, 5), (2, 1), [[0], [4]], axis=1, batch_dims=1
+    "an index is not within": lambda g: g.move("GATHER", g.input(2, 5), (2, 1), [5], axis=1),
+    "RESHAPE.*must be constants": clamped_shape_arithmetic,
+    "it must compute a shape": lambda g: g.operator(
+        "BROADCAST_ARGS", (g.input(2, dtype="int32"), g.indices([1, 3])), g.tensor((2,), dtype="int32")
     ),
-    "ADD.*not int32": clamped_shape_arithmetic,
     "millions of times finer": lambda g: g.quantize(g.input(1, 4), scale=1e-12),
-    "regular pieces": lambda g: g.slice(g.input(5000, 2), slice(None, None, -1), slice(None)),
+    "regular pieces": lambda g: g.move("GATHER", g.input(9000, 2), (9000, 2), g.rng.permutation(9000)),
     "FULLY_CONNECTED.*sums must fit 32 bits": lambda g: heavy_dense(g, 140_000),
     "sums must fit 32 bits": lambda g: heavy_dense(g, 520, "int16", "int32"),
     "or 40 bits": lambda g: heavy_dense(g, 140_000, "int16"),

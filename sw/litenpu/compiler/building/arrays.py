@@ -41,11 +41,23 @@ class Array:
         offset = self.offset + indices.start * self.strides[axis]
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
-    def blocks(self, size: int) -> "Array":
-        """The last axis as two: blocks, and the `size` elements of each."""
-        *outer, last = self.shape
-        *strides, stride = self.strides
-        return replace(self, shape=(*outer, last // size, size), strides=(*strides, stride * size, stride))
+    def blocks(self, size: int, axis: int = -1) -> "Array":
+        """One axis as two: blocks, and the `size` elements of each."""
+        axis, shape, strides = axis % len(self.shape), list(self.shape), list(self.strides)
+        shape[axis : axis + 1] = shape[axis] // size, size
+        strides.insert(axis, strides[axis] * size)
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def narrowed(self) -> "Array":
+        """Elements that are too wide for the core as one more axis, of 16-bit parts."""
+        if self.itemsize <= 2:
+            return self
+        return replace(self, itemsize=2, shape=(*self.shape, self.itemsize // 2), strides=(*self.strides, 2))
+
+    def as_bytes(self) -> "Array":
+        """The last axis, whose elements must touch, counted in bytes."""
+        shape = (*self.shape[:-1], self.shape[-1] * self.itemsize)
+        return replace(self, itemsize=1, shape=shape, strides=(*self.strides[:-1], 1))
 
     def transpose(self, order: Sequence[int]) -> "Array":
         if sorted(order) != list(range(len(self.shape))):

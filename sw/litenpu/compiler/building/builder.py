@@ -30,6 +30,8 @@ class Builder:
         self.layers: list[Layer | CpuKernel] = []
         self.buffers: dict[Tensor, Buffer] = {}
         self.inner: dict[Tensor, Tensor] = {}
+        self.bounds: dict[Buffer, tuple[int, int]] = {}
+        """The least and the greatest that plain integers can be, where that says more than their type."""
         self._functions: dict[Tensor, tuple[Tensor, Integers]] = {}
 
     def buffer(self, tensor: Tensor) -> Buffer:

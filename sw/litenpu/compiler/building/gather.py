@@ -26,11 +26,50 @@ MAX_PHASES = 16
 """Most copies that take all axes at once. Beyond that, each axis is a pass of its own."""
 
 
+MAX_TURNED = 64
+"""Most copies that turn axes round, which take one for each index."""
+
+
+def move(builder: Builder, source: Array, result: Array) -> None:
+    """A copy of elements of any size. A long axis that runs backwards is turned in blocks, and within."""
+    source, result = source.narrowed(), result.narrowed()
+    backwards = {
+        axis: size for axis, size in enumerate(source.shape) if source.strides[axis] < 0 and size > 1
+    }
+    if math.prod(backwards.values()) <= MAX_TURNED:
+        builder.copy(source, result)
+        return
+    axis = max(backwards, key=backwards.__getitem__)
+    size = backwards[axis]
+    block = size if len(backwards) > 1 else math.isqrt(size)
+    whole = range(size - size % block)
+    if rest := range(whole.stop, size):
+        move(builder, source.take(axis, rest), result.take(axis, rest))
+    source, result = (each.take(axis, whole).blocks(block, axis) for each in (source, result))
+    between = turned = builder.temporary(source.itemsize, source.shape)
+    for other in (each + (each > axis) for each in backwards):  # These wait for the second pass.
+        indices = range(source.shape[other])[::-1]
+        source, turned = source.take(other, indices), turned.take(other, indices)
+    move(builder, source, between)
+    move(builder, turned, result)
+
+
+def fill(builder: Builder, result: Array, value: int) -> None:
+    """With elements of any size, signed or not."""
+    narrow = result.narrowed()
+    parts = np.array([value]).astype(f"<i{result.itemsize}").view(f"<i{narrow.itemsize}").tolist()
+    if len(set(parts)) == 1:
+        builder.fill(narrow, parts[0])
+        return
+    for at, part in enumerate(parts):
+        builder.fill(narrow.take(len(result.shape), range(at, at + 1)), part)
+
+
 def gather(
     builder: Builder, source: Array, result: Array, axes: Iterable[int], pick: Callable[[int], ArrayLike]
 ) -> None:
     """Along each of `axes`, result[i] = source[pick(axis)[i]]. Both arrays are dense."""
-    indices = {}
+    indices, source, result = {}, source.narrowed(), result.narrowed()
     for axis in axes:
         SHORT_AXES.require(max(source.shape[axis], result.shape[axis]) <= MAX_AXIS)
         indices[axis] = integers(pick(axis))
@@ -42,7 +81,7 @@ def gather(
                 part, place = source, result
                 for axis, (taken, placed) in zip(axes, phase, strict=True):
                     part, place = part.take(axis, taken), place.take(axis, placed)
-                builder.copy(part, place)
+                move(builder, part, place)
             return
     for axis in axes:
         grown = (*source.shape[:axis], result.shape[axis], *source.shape[axis + 1 :])
@@ -86,7 +125,7 @@ def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, 
     runs = _fewest_runs(indices, size)
     FEW_PIECES.require(len(runs) <= MAX_PIECES)
     for taken, placed in runs:
-        builder.copy(source.take(axis, taken), result.take(axis, placed))
+        move(builder, source.take(axis, taken), result.take(axis, placed))
 
 
 def _fewest_runs(indices: Integers, size: int) -> list[tuple[range, range]]:
@@ -95,16 +134,17 @@ def _fewest_runs(indices: Integers, size: int) -> list[tuple[range, range]]:
 
 
 def _runs(indices: Sequence[int], step: int) -> list[tuple[range, range]]:
-    """Rising progressions of indices, each with its positions, which are `step` apart."""
+    """Progressions of indices, each with its positions, which are `step` apart. Only long ones fall."""
     runs = []
     for phase in range(step):
         start, picked = 0, indices[phase::step]
         while start < len(picked):
-            stop = start + 1
-            rise = max(1, picked[stop] - picked[start]) if stop < len(picked) else 1
+            stop, ahead = start + 1, np.diff(picked[start : start + MAX_TURNED + 1]).tolist()
+            falls = len(ahead) == MAX_TURNED and min(ahead) == max(ahead) < 0
+            rise = ahead[0] if falls else max([1, *ahead[:1]])
             while stop < len(picked) and picked[stop] - picked[stop - 1] == rise:
                 stop += 1
             positions = range(phase + start * step, phase + stop * step, step)
-            runs.append((range(picked[start], picked[stop - 1] + 1, rise), positions))
+            runs.append((range(picked[start], picked[stop - 1] + rise, rise), positions))
             start = stop
     return runs

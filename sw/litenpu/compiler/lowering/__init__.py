@@ -108,7 +108,8 @@ def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) ->
     record, first = OPERATORS[operator.kind], len(builder.layers)
     assert record.lower is not None
     maps = record.maps(operator)
-    expect(all(t in known or t.data is not None for t in maps), "nothing before it makes its operand")
+    operands = filter(None, operator.inputs)
+    expect(all(t in known or t.data is not None for t in operands), "nothing before it makes its operand")
     builder.name = f"{operator.index} {operator.kind}"
     with np.errstate(all="raise", under="ignore"):  # An overflow is a bug, and must not become a result.
         record.lower(operator, builder)
@@ -121,10 +122,10 @@ def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) ->
 
 def _check_ports(builder: Builder) -> None:
     for tensor in (*builder.graph.inputs, *builder.graph.outputs):
-        if builder.inner.get(tensor, tensor).dtype.kind not in "iu":
+        if builder.inner.get(tensor, tensor).dtype.kind not in "iub":
             raise InputError(f"No integer operator uses the model's tensor {tensor.name!r}, and {NO_FLOAT}.")
     for state in builder.graph.states:
-        if state.before.dtype.kind not in "iu":
+        if state.before.dtype.kind not in "iub":
             raise InputError(f"The state {state.before.name!r} is {state.before.dtype}, and {NO_FLOAT}.")
 
 

@@ -10,6 +10,12 @@ NO_FLOAT = Rule(
     "the core has no floating point",
     "pass --calibrate with sample inputs, so that the float operators can be quantised",
 )
+NOT_FOLDED = Rule(
+    "it must compute a shape, which the compiler can work out", "convert the model with a fixed input shape"
+)
+AT_THE_END = Rule(
+    "it must belong to the model's float tail, which the host computes", "cut the model before it"
+)
 GENERAL_RULES = (NO_FLOAT, QUANTISED, CONSTANT_PARAMETERS, WELL_FORMED)
 
 _RECURRENT = "convert it as UNIDIRECTIONAL_SEQUENCE_LSTM or with its steps unrolled, from a fixed input shape"
@@ -24,6 +30,10 @@ _REMEDIES = {
 def admit(operator: Operator) -> Operator:
     """The operator with all its options. Raises `Refusal` with the first rule that it breaks."""
     record = OPERATORS.get(operator.kind)
+    if record and record.lower is None:
+        validate(operator)
+        NOT_FOLDED.require(not record.folds)
+        AT_THE_END.require(record.place != "host")
     if record is None or record.lower is None:
         advice = (remedy for word, remedy in _REMEDIES.items() if word in operator.kind)
         remedy = next(

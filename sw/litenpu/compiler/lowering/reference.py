@@ -26,6 +26,7 @@ by the compiler. int16 is TFLite's 16x8 mode: int16 activations with int8 weight
 one input is a table that the layer before it applies at no cost, unless something else reads that layer's
 result. Pools and data movement pass values on unscaled, as in TFLite. Options have the names of TFLite's
 schema, and any other is refused; `pad_value` is the compiler's own, for a folded PAD.
+[Float parts and older files](float-parts.md) says what becomes of float operators, and of uint8 models.
 
 Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 
@@ -52,9 +53,30 @@ A table of 65,536 results does not fit the core, so each takes one of three ways
 - **The whole table as weights**, from which the array picks: for `SQRT`, `RSQRT`, and whatever jumps or is
   too steep for a curve. It takes up to 128 KiB of the image, and hundreds of cycles an element.
 
+## Indices and truths
+
+int32, int64 and bool tensors have no scale, and results wrap around as in C. The core
+[computes them exactly](compiler.md#plain-integers), in a few passes for a sum or a comparison, a few dozen
+for a division by one number, and hundreds for a division by a tensor. Where TFLite Micro lacks one of these
+types, the result is LiteRT's.
+
+## What is left
+
+These are the rest of TFLite Micro's kernels. Any other operator that is not listed above is refused too.
+
+| operator | why |
+|---|---|
+| `IF`, `WHILE` | The core's program has no branches. |
+| `L2_POOL_2D` | It has no integer form. |
+| `DYNAMIC_UPDATE_SLICE` and slices at a place that is not constant | No command takes an address from data. |
+| `DECODE`, and compressed weights | They only pack a model. Use the file from before that step. |
+| `ethos-u` | It holds another chip's commands. Use the file from before Vela. |
+| `SignalWindow`, `SignalRfft` and the like | They are custom operators, which make a model's features. |
+
 ## Folded patterns
 
-- An open batch dimension is taken as 1. The shape arithmetic that it leaves is computed by the compiler:
+- An open batch dimension is taken as 1. The shape arithmetic that it leaves is computed by the compiler, as
+  are these operators on constants:
   {shape_kinds}.
 - `SPACE_TO_BATCH_ND` and `BATCH_TO_SPACE_ND` around a 1-D or 2-D convolution become its dilation.
 
@@ -79,7 +101,6 @@ Where TFLite Micro refuses an operator, aborts or is plainly wrong, LiteNPU comp
 | operator | case |
 |---|---|
 {departures}
-| `SPACE_TO_BATCH_ND` | TFLite Micro pads with a value that it never sets; LiteRT's zero point is used. |
 
 ## Comparing with TFLite
 

@@ -6,13 +6,13 @@ from itertools import zip_longest
 import numpy as np
 
 from litenpu.compiler.building import scales
-from litenpu.compiler.building.broadcast import look_up_pairs, operand_views, outcomes
+from litenpu.compiler.building.broadcast import look_up_pairs, operand_views, outcomes, spread
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.layers import Layer, Scale, View, Window
 from litenpu.compiler.operators import ranges
 from litenpu.compiler.operators.division import divide
-from litenpu.compiler.operators.form import FUSED, MAP, Option, Shape
+from litenpu.compiler.operators.form import FUSED, MAP, Operand, Option, Shape
 from litenpu.compiler.operators.linear_fit import fit_sum
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges
 from litenpu.compiler.operators.record import INT8, Record, Values, of_shapes, plain
@@ -238,9 +238,39 @@ SMALL_SLOPES = Rule(
 )
 
 
+SLOPE_TYPE = Rule(
+    "its slopes must be quantised, in int8 or like its input in int16",
+    "convert the model with the converter's default quantisation",
+    lambda op: op.input(1).dtype in (np.int8, op.output.dtype) and scales.is_quantised(op.input(1)),
+)
+
+
+def _wide_prelu(operator: Operator, builder: Builder) -> None:
+    """Each sign is scaled by itself, and leaves 0 where the input has the other."""
+    source, slopes, output = operator.input(0), operator.input(1), operator.output
+    (low, high), values = scales.limits(2), builder.view(source)
+    if slopes.data is None:
+        factors = builder.temporary(2, slopes.shape)
+        builder.copy(builder.array(slopes), factors, scales.unit_scale((low, high), -slopes.zero_point))
+    else:
+        factors = builder.constant((integers(slopes.data) - slopes.zero_point).astype(np.int16))
+    rising = builder.combine(
+        [(values, 1)], scales.output_scale(output, source.scale / output.scale, 0, "RELU")
+    )
+    negative = builder.combine([(values, 1)], scales.unit_scale((low, 0)))
+    scale = scales.output_scale(output, source.scale * slopes.scale / output.scale, 0)
+    terms = [(negative, 0), (spread(builder, factors, output), 0)]
+    fits = slopes.dtype == np.int8 and scale.shift.min() >= 24
+    falling = builder.combine(terms, scale, product=True, cancels=fits)
+    builder.combine([(rising, 1), (falling, 1)], scales.unit_scale((low, high)), builder.view(output))
+
+
 def prelu(operator: Operator, builder: Builder) -> None:
     """The lanes scale the product with the slope, and a table serves from the zero point up."""
     source, slopes, output = operator.input(0), operator.input(1), operator.output
+    if source.dtype == np.int16:
+        _wide_prelu(operator, builder)
+        return
     zero, gain = source.zero_point, source.scale * slopes.scale / output.scale
     scales.MODERATE_GAIN.require(gain < 1 << 14)
     falling = scales.output_scale(output, gain, zero * slopes.zero_point)
@@ -305,8 +335,10 @@ RECORDS = {
     "PRELU": replace(
         BINARY,
         compute=lambda _, x, slopes: np.where(x < 0, x * slopes, x),
-        types=INT8,
-        rules=(SMALL_SLOPES,),
+        operands=(MAP, Operand("value", varies=True)),
+        finest=lambda op, steps: op.input(0).scale * op.input(1).scale * steps**2 / 2**31,
+        rules=(SMALL_SLOPES, SLOPE_TYPE),
         lower=prelu,
+        note="int16 takes four passes.",
     ),
 }

@@ -219,6 +219,7 @@ def arg_max(operator: Operator, builder: Builder) -> None:
     lines = _lines(builder, StepKind.ARG_MAX, turned, operator.output)
     for own in {turned, source} - {operator.input(0)}:  # They are no tensors of the model.
         del builder.buffers[own]
+    builder.bounds[builder.buffer(operator.output)] = 0, source.shape[axis] - 1
     functions.arg_max(lines)
     _emit(builder, lines)
 

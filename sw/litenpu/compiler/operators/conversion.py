@@ -1,30 +1,29 @@
 """QUANTIZE and DEQUANTIZE: between integer types in the core, and to and from floats on the host."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.numbers import Numbers, type_bounds
 from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import Record
 from litenpu.compiler.rules import Rule, expect
-from litenpu.formats.commands import Rounding
-from litenpu.formats.fixed_point import scale_twice
-from litenpu.graph import Operator, Tensor
+from litenpu.graph import Operator
 
 AT_THE_EDGE = Rule(
-    "a float tensor must be an input that only this operator reads, or an output that nothing reads",
-    "replace the float operators beside it with int8 ones, or cut the model before them",
+    "the floats beside it must be the model's inputs or outputs, or a float part that LiteNPU can take",
+    "pass --calibrate with sample inputs, so that the float operators can be quantised",
 )
 _PAIRS = {
-    *(("float32", result) for result in ("int8", "uint8", "int16")),
-    *((source, result) for source in ("int8", "uint8") for result in ("int8", "uint8")),
-    *((source, result) for source in ("int8", "int16") for result in ("int8", "int16", "int32")),
+    *product(["float32"], ("int8", "uint8", "int16")),
+    *product(("int8", "uint8", "int16", "int32"), repeat=2),
 }
 KNOWN_TYPES = Rule(
-    "it must give int8, uint8 or int16, or int32 from int8 or int16, and not go between uint8 and int16",
+    "it must give int8, uint8 or int16, or int32 from integers",
     "convert the model with int8, int16 or float inputs and outputs",
     lambda operator: (operator.input(0).dtype.name, operator.output.dtype.name) in _PAIRS,
 )
@@ -51,31 +50,15 @@ def quantize(operator: Operator, builder: Builder) -> None:
     if source.dtype == np.float32:
         AT_THE_EDGE.require(source in builder.graph.inputs and builder.readers[source] == 1)
         builder.inner[source] = output
-    elif source.dtype.itemsize == 1 and output.dtype != np.int16:
+    elif source.dtype == np.uint8 or (source.dtype == np.int8 and output.dtype != np.int16):
         levels = scales.amplify(tables.every_value(source) - source.zero_point, gain) + output.zero_point
         tables.look_up(builder, scales.saturate(levels, output), source, output)
-    elif output.dtype == np.int32:
-        _to_int32(builder, source, output)
+    elif source.dtype == np.int32 or output.dtype in (np.int32, np.uint8):
+        steps = Numbers(builder, output.shape).read(source) - source.zero_point
+        exact = steps.scaled(*map(int, scales.fixed_gain(gain))) + output.zero_point
+        exact.clip(*type_bounds(output.dtype)).write(output)
     else:
         builder.apply(scales.output_scale(output, gain, -source.zero_point), source, output)
-
-
-def _to_int32(builder: Builder, source: Tensor, output: Tensor) -> None:
-    """The lanes give 16 bits. So the gain's fraction is applied first, and then each half is worked out."""
-    multiplier, shift = map(int, scales.fixed_gain(source.scale / output.scale))
-    whole, fraction = divmod(multiplier, 1 << shift)
-    bounds, zero = scales.limits(2), source.zero_point
-    scales.MODERATE_GAIN.require(whole < 1 << 14 and abs(output.zero_point) < 1 << 30)
-    centre = int(scale_twice(bounds[0] - zero, fraction, shift)) - bounds[0]
-    values, results = tables.column(builder, source), tables.column(builder, output)
-    scale = scales.make_scale(-zero, fraction, shift, Rounding.TWICE, bounds, -centre)
-    terms = [(builder.combine([(values, 1)], scale), 1), (values, whole)]
-    bias = centre + output.zero_point - whole * zero
-    carry = builder.combine(terms, scales.make_scale(bias, 1, 16, Rounding.ONCE, bounds))
-    high = scales.make_scale(bias - (1 << 15), 1, 16, Rounding.ONCE, bounds)
-    builder.combine(terms, high, tables.digit(results, 1, 2))
-    low = scales.unit_scale(bounds, bias)
-    builder.combine([*terms, (carry, -1 << 16)], low, tables.digit(results, 0, 2), cancels=True)
 
 
 def dequantize(operator: Operator, builder: Builder) -> None:
@@ -91,11 +74,11 @@ RECORDS = {
         converts=True,
         compute=_round,
         needs=lambda _, result, values: result,
-        types=("int8", "int16", "uint8", "float32"),
+        types=("int8", "int16", "uint8", "int32", "float32"),
         takes=scales.has_one_scale,
         rules=(KNOWN_TYPES, AT_THE_EDGE),
         lower=quantize,
-        note="From float32, it runs on the host.",
+        note="From a float input, it runs on the host. See also [float parts](float-parts.md).",
     ),
     "DEQUANTIZE": Record(
         converts=True,

@@ -87,7 +87,7 @@ def _weights(operator: Operator) -> Weights:
     zero_points = np.array(weights.quantisation.zero_points, np.int16)
     if weights.dtype == np.int8 and not zero_points.any():
         return weights.values
-    return weights.values - zero_points.reshape(-1, *(1 for _ in weights.shape[axis + 1 :]))
+    return np.asarray(weights.values - zero_points.reshape(-1, *(1 for _ in weights.shape[axis + 1 :])))
 
 
 def _channels(operator: Operator) -> int:

@@ -95,7 +95,7 @@ def _detect(operator: Operator, *operands: Array) -> list[Array]:
 
 RECORDS = {
     DETECTION: Record(
-        operands=(Operand("map", [3]), Operand("map", [3]), Operand("map", [2])),
+        operands=(Operand("map", [3]), Operand("map", [3]), Operand("value", [2], varies=True)),
         options={
             **dict.fromkeys((*_COUNTS, "num_classes"), POSITIVE),
             "detections_per_class": Option(int, 100, lambda value: value > 0),

@@ -1,6 +1,9 @@
 """An int8 DIV as a product with a reciprocal from tables, which is checked against every pair of operands."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from litenpu.compiler.building import scales
 from litenpu.compiler.building.arrays import Array
@@ -8,6 +11,7 @@ from litenpu.compiler.building.broadcast import look_up_pairs, operand_views, sp
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import INT8_VALUES, limits, table_scale, unit_scale
 from litenpu.compiler.layers import View
+from litenpu.compiler.reals import to_reals, to_stored
 from litenpu.formats.commands import Rounding
 from litenpu.formats.fixed_point import Integers, bit_length, high_multiply, integers, reciprocal, scale_twice
 from litenpu.graph import Operator, Tensor
@@ -25,14 +29,31 @@ def divide(operator: Operator, builder: Builder) -> None:
     bounds = scales.activation_range(scales.activation_of(operator), output)
     xs, ys = INT8_VALUES[:, None] - left.zero_point, INT8_VALUES - right.zero_point
     levels = (_quotients(xs, ys, gain) + output.zero_point).clip(*bounds)
+    _multiply(operator, builder, levels, np.where(ys, gain / np.where(ys, ys, 1), _STEEPEST), bounds)
+
+
+def divide_by_table(operator: Operator, builder: Builder) -> None:
+    """In single precision. The table has the divisor for each level of operand 1, from the lowest up."""
+    left, output, divisors = operator.input(0), operator.output, operator.input(2).values[INT8_VALUES + 128]
+    with np.errstate(all="ignore"):
+        levels = to_stored(output, to_reals(left, INT8_VALUES)[:, None] / divisors)
+        slopes = left.scale / output.scale / divisors.astype(float)
+    _multiply(operator, builder, integers(levels), slopes, limits(1))
+
+
+def _multiply(
+    operator: Operator, builder: Builder, levels: Integers, slopes: NDArray[Any], bounds: tuple[int, int]
+) -> None:
+    """`levels` has the result for each pair of operands, and `slopes` about their rise for each divisor."""
+    left, right, output = operator.input(0), operator.input(1), operator.output
     if look_up_pairs(operator, builder, levels):
         return
 
-    slopes = np.where(ys, gain / np.where(ys, ys, 1), _STEEPEST).clip(-_STEEPEST, _STEEPEST)
-    trials = integers(np.rint(slopes * 2**_FRACTION_BITS)) + np.array([[0], [1], [-1]])
+    xs, steps = INT8_VALUES[:, None] - left.zero_point, slopes.clip(-_STEEPEST, _STEEPEST) * 2**_FRACTION_BITS
+    trials = integers(np.rint(steps)) + np.array([[0], [1], [-1]])
     fitted = high_multiply(xs, trials[:, None], _FRACTION_BITS) + output.zero_point
     errors = levels - fitted.clip(*bounds)
-    best, divisors = np.count_nonzero(errors, axis=1).argmin(axis=0), np.arange(len(ys))
+    best, divisors = np.count_nonzero(errors, axis=1).argmin(axis=0), np.arange(len(slopes))
     factors, errors = trials[best, divisors], errors[best, :, divisors].T
 
     widened = builder.temporary(2, left.shape)

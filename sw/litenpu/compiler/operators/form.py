@@ -25,6 +25,8 @@ class Operand:
     optional: bool = False
     varies: bool = False
     """Whether it may depend on the input all the same."""
+    kinds: str = ""
+    """numpy's letters for the types that it may have, if they are not those of its role."""
 
 
 MAP, IMAGE, ROWS = Operand("map"), Operand("map", [4]), Operand("map", range(1, MAX_RANK + 1))

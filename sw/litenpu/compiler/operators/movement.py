@@ -1,19 +1,27 @@
 """Operators that cut tensors apart, join them and pad them. Values pass as they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from operator import le
 from typing import Any
 
 import numpy as np
 
+from litenpu.compiler.building import arrays
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.gather import SHORT_AXES, gather
-from litenpu.compiler.building.scales import INT8_VALUES, MODERATE_GAIN, activation_of, saturate, table_scale
+from litenpu.compiler.building.gather import SHORT_AXES, fill, gather, move
+from litenpu.compiler.building.scales import (
+    MODERATE_GAIN,
+    activation_of,
+    saturate,
+    table_scale,
+)
+from litenpu.compiler.building.tables import every_value
 from litenpu.compiler.operators import form
 from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array
-from litenpu.compiler.operators.record import JOINS, PICKS, REARRANGES, Values, of_constants, of_shapes
+from litenpu.compiler.operators.record import CUTS, JOINS, MOVES, Values, of_constants, of_shapes
 from litenpu.compiler.rules import Rule, axis_of, expect
 from litenpu.formats.fixed_point import round_away
 from litenpu.graph import Operator, Tensor
@@ -23,17 +31,13 @@ NO_ACTIVATION = Rule(
     "make the activation an operator of its own",
     lambda operator: activation_of(operator) == "NONE",
 )
-ONE_SCALE = Rule("with int16, its inputs must be quantised like its output", "put a QUANTIZE before it")
-ABSOLUTE_ENDS = Rule(
-    "it must not have the option `offset`",
-    "convert the model with a fixed input shape",
-    lambda operator: not operator.options.get("offset"),
+ONE_SCALE = Rule(
+    "unless they have 8 bits, its inputs must be quantised like its output", "put a QUANTIZE before it"
 )
 FILLER_SCALE = Rule(
     "the value that it pads with must be quantised like its output",
     "convert the model again, which makes it so",
 )
-
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
@@ -77,14 +81,15 @@ def concatenate(operator: Operator, builder: Builder) -> None:
     shapes = _part_shapes(sources, output, axis)
     extents = _extents([shape[axis] for shape in shapes])
     for source, shape, extent in zip(sources, shapes, extents, strict=True):
-        scale = None
+        part, place = builder.array(source, shape), builder.array(output).take(axis, extent)
         if (source.scale, source.zero_point) != (output.scale, output.zero_point) and operator.kind != "PACK":
-            ONE_SCALE.require(output.dtype == np.int8)
+            ONE_SCALE.require(output.dtype.itemsize == 1)
             MODERATE_GAIN.require(max(source.scale, 2**-96) < output.scale * 2**30)
             gain = np.float32(source.scale) * (np.float32(1) / np.float32(output.scale))
-            steps = INT8_VALUES.astype(np.float32) * gain - np.float32(source.zero_point) * gain
-            scale = table_scale(saturate(round_away(steps) + output.zero_point, output))
-        builder.copy(builder.array(source, shape), builder.array(output).take(axis, extent), scale)
+            steps = every_value(source).astype(np.float32) * gain - np.float32(source.zero_point) * gain
+            builder.copy(part, place, table_scale(saturate(round_away(steps) + output.zero_point, output)))
+        else:
+            move(builder, part, place)
 
 
 def _split_axis(operator: Operator) -> tuple[Tensor, int]:
@@ -122,14 +127,13 @@ def split(operator: Operator, builder: Builder) -> None:
     shapes, extents = _part_shapes(operator.outputs, source, axis), _extents(_split_sizes(operator))
     for output, shape, extent in zip(operator.outputs, shapes, extents, strict=True):
         if builder.readers[output]:
-            builder.copy(builder.array(source).take(axis, extent), builder.array(output, shape))
+            move(builder, builder.array(source).take(axis, extent), builder.array(output, shape))
 
 
 def _slice_index(operator: Operator) -> list[Any]:
     """The numpy index that does what a SLICE or STRIDED_SLICE does, with no ellipsis."""
     columns = [form.numbers(operator, position) for position in range(1, len(operator.inputs))]
     expect(len(set(map(len, columns))) == 1, "its bounds differ in length")
-    ABSOLUTE_ENDS.require(ABSOLUTE_ENDS.holds(operator))
 
     def item(position: int, begin: int, end: int, step: int = 1) -> Any:
         if operator.kind == "SLICE":
@@ -148,7 +152,18 @@ def _slice_index(operator: Operator) -> list[Any]:
     items += [] if ... in items else [...]
     rest, spare = items.index(...), len(operator.input(0).shape) - (len(items) - items.count(None) - 1)
     expect(items.count(...) == 1 and spare >= 0, "it slices more axes than there are")
-    return [*items[:rest], *[slice(None)] * spare, *items[rest + 1 :]]
+    items[rest : rest + 1] = [slice(None)] * spare
+    if not operator.options.get("offset"):
+        return items
+    sizes = iter(operator.input(0).shape)
+    return [item if item is None else _from_start(item, next(sizes)) for item in items]
+
+
+def _from_start(item: Any, size: int) -> Any:
+    """With the option `offset`, the end counts from the first index that is taken."""
+    if isinstance(item, int) or item.stop is None:
+        return item
+    return slice(item.start, item.indices(size)[0] + item.stop, item.step)
 
 
 def _slice_ranges(operator: Operator) -> list[range]:
@@ -177,7 +192,7 @@ def take_slice(operator: Operator, builder: Builder) -> None:
         return
     for axis, indices in enumerate(ranges):
         source = source.take(axis, indices)
-    builder.copy(source, result)
+    move(builder, source, result)
 
 
 def padded_shape(operator: Operator) -> Shape:
@@ -200,19 +215,59 @@ def pad(operator: Operator, builder: Builder) -> None:
     source, filler = operator.input(0), operator.optional(2)
     FILLER_SCALE.require(filler is None or filler.quantisation in (None, operator.output.quantisation))
     value = filler.values.item() if filler else operator.output.zero_point
-    inside = builder.array(operator.output)
-    for axis, (before, after) in enumerate(operator.input(1).values.tolist()):
-        front, middle, back = _extents([before, source.shape[axis], after])
-        for border in filter(None, (front, back)):
-            builder.fill(inside.take(axis, border), value)
-        inside = inside.take(axis, middle)
-    builder.copy(builder.array(source), inside)
+    starts = operator.input(1).values[:, 0].tolist()
+    pad_array(builder, builder.array(source), starts, builder.array(operator.output), value)
+
+
+def pad_array(
+    builder: Builder, source: arrays.Array, starts: Sequence[int], result: arrays.Array, value: int
+) -> None:
+    *borders, inside = _around(result, starts, source.shape)
+    for border in borders:
+        fill(builder, border, value)
+    move(builder, source, inside)
+
+
+def _around(whole: arrays.Array, starts: Sequence[int], shape: Shape) -> Iterator[arrays.Array]:
+    """The parts that surround a box, and then the box."""
+    for axis, (start, size) in enumerate(zip(starts, shape, strict=True)):
+        front, middle, back = _extents([start, size, whole.shape[axis] - start - size])
+        yield from (whole.take(axis, border) for border in (front, back) if border)
+        whole = whole.take(axis, middle)
+    yield whole
+
+
+def _update_starts(operator: Operator) -> list[int]:
+    """The update is moved to where all of it fits."""
+    whole, part, starts = operator.input(0).shape, operator.input(1).shape, form.numbers(operator, 2)
+    fits = len(whole) == len(part) == len(starts) and all(map(le, part, whole))
+    expect(fits, f"an update of shape {part} at {starts} does not fit {whole}")
+    return [min(max(start, 0), size - own) for start, size, own in zip(starts, whole, part, strict=True)]
+
+
+def _updated_shape(operator: Operator) -> Shape:
+    _update_starts(operator)
+    return operator.input(0).shape
+
+
+def _updated(operator: Operator, values: Array, update: Array, _: Array) -> Array:
+    result, sides = values.copy(), zip(_update_starts(operator), update.shape, strict=True)
+    result[tuple(slice(start, start + size) for start, size in sides)] = update
+    return result
+
+
+def update_slice(operator: Operator, builder: Builder) -> None:
+    starts, update = _update_starts(operator), builder.array(operator.input(1))
+    *kept, _ = _around(builder.array(operator.input(0)), starts, update.shape)
+    places = _around(builder.array(operator.output), starts, update.shape)
+    for part, place in zip((*kept, update), places, strict=True):
+        move(builder, part, place)
 
 
 _COUNT = Option(int | None)
 """It repeats what the operands say."""
 _SPLIT = replace(
-    PICKS,
+    CUTS,
     options={"num_splits": _COUNT},
     results=None,
     shape=_split_shapes,
@@ -220,14 +275,14 @@ _SPLIT = replace(
     lower=split,
 )
 _SLICE = replace(
-    PICKS,
+    CUTS,
     shape=_slice_shape,
     compute=lambda op, values, *_: values[np.ix_(*_slice_ranges(op))],
     folds=of_constants,
     lower=take_slice,
 )
 _PAD = replace(
-    REARRANGES,
+    MOVES,
     operands=(form.ROWS, form.PAIRS, Operand("value", optional=True)),
     shape=padded_shape,
     compute=_pad_values,
@@ -263,9 +318,18 @@ RECORDS = {
         _SLICE,
         operands=(form.ROWS, form.LIST, form.LIST, form.LIST),
         options={**dict.fromkeys(_MASKS, Option(int, 0)), "offset": form.FLAG},
-        rules=(SHORT_AXES, ABSOLUTE_ENDS),
-        departure="TFLite Micro refuses an ellipsis or a new axis; they mean what they do in NumPy.",
+        rules=(SHORT_AXES,),
+        departure="TFLite Micro refuses an ellipsis or a new axis; they mean what they do in NumPy. "
+        "It ignores `offset`, which means what it does in LiteRT.",
     ),
     "PAD": replace(_PAD, note="A PAD of height and width is folded into the window that reads it."),
     "PADV2": replace(_PAD, values=Values.JOINED, rules=(FILLER_SCALE,)),
+    "DYNAMIC_UPDATE_SLICE": replace(
+        JOINS,
+        operands=(form.ROWS, form.ROWS, form.LIST),
+        shape=_updated_shape,
+        compute=_updated,
+        lower=update_slice,
+        note="At a constant place.",
+    ),
 }

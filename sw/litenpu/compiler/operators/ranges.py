@@ -1,5 +1,6 @@
 """The real values that a tensor takes, and how an operator's follow from its operands'."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -95,6 +96,13 @@ def monotonic(operator: Operator, values: Ranges, compute: Compute, turns: Seque
     maps = [tensor for tensor in operator.inputs if tensor and tensor.dtype.kind == "f"]
     mixes = sum(tensor.data is None or tensor.size > 1 for tensor in maps) > 1
     return replace(bound, wide=mixes or any(values[tensor].wide for tensor in sources))
+
+
+def of_operands(operator: Operator, values: Ranges, _: Compute) -> Range:
+    """The `bound` of an operator that picks among its float operands, by others that are not known."""
+    floats = [tensor for tensor in operator.inputs if tensor and tensor.dtype.kind == "f"]
+    parts = [values[tensor] if tensor.data is None else Range.of(tensor.data) for tensor in floats]
+    return replace(functools.reduce(Range.__or__, parts, Range()), wide=any(part.wide for part in parts))
 
 
 def mixing(operator: Operator, values: Ranges, compute: Compute) -> Range:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.scales import ACTIVATIONS, activation_of, is_quantised
+from litenpu.compiler.building.scales import ACTIVATIONS, activation_of, has_one_scale, is_quantised
 from litenpu.compiler.operators.form import MAP, Operand, Option, Role, Shape
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Compute, Range, Ranges, monotonic
 from litenpu.compiler.rules import Rule
@@ -81,6 +81,8 @@ class Record:
     takes: Callable[[Tensor], bool] = is_quantised
     """Whether a map of 8 or 16 bits is quantised as it has to be."""
     fits_int16: Callable[[Operator], bool] = lambda _: True
+    needs_int16: bool = False
+    """Whether the quantiser must avoid its int8 form, which repeats a fault of TFLite Micro's."""
     rules: tuple[Rule, ...] = ()
     lower: Callable[[Operator, Builder], None] | None = None
     """Adds its layers. With None it cannot run, and has to be folded away."""
@@ -154,5 +156,11 @@ def keeps_numbers(operator: Operator) -> bool:
 
 REARRANGES = Record(compute=lambda _, values, *__: values, values=Values.ALL, bound=monotonic)
 PICKS = replace(REARRANGES, values=Values.SOME)
-JOINS = replace(REARRANGES, values=Values.JOINED)
 """What operators that only move values start from, with `replace`."""
+MOVES = replace(
+    REARRANGES,
+    types=("int8", "int16", "uint8", "int32", "uint32", "int64", "bool"),
+    takes=lambda tensor: tensor.quantisation is None or has_one_scale(tensor),
+)
+CUTS, JOINS = replace(MOVES, values=Values.SOME), replace(MOVES, values=Values.JOINED)
+"""The same, for those that move elements of any type as bytes."""

@@ -15,17 +15,12 @@ from litenpu.compiler.operators.arithmetic import broadcast_shape
 from litenpu.compiler.operators.form import Option, Shape
 from litenpu.compiler.operators.movement import padded_shape
 from litenpu.compiler.operators.ranges import Array, monotonic
-from litenpu.compiler.operators.record import PICKS, REARRANGES, Record, Values, of_shapes, plain
-from litenpu.compiler.rules import Rule, axis_of, expect
+from litenpu.compiler.operators.record import MOVES, PICKS, Record, Values, of_constants, plain
+from litenpu.compiler.rules import axis_of, expect
 from litenpu.formats.fixed_point import Integers, integers, round_away
 from litenpu.graph import Operator
 
 _POSITION_BITS = 10
-NO_BATCHES = Rule(
-    "its `batch_dims` must be 0",
-    "gather from each part of the batch on its own",
-    lambda operator: not operator.options["batch_dims"],
-)
 
 
 def _resized_shape(operator: Operator) -> Shape:
@@ -97,8 +92,8 @@ def _tiled_shape(operator: Operator) -> Shape:
 
 
 def repeat(operator: Operator, builder: Builder) -> None:
-    source, shape = operator.input(0), operator.output.shape
-    own = (1,) * (len(shape) - len(source.shape)) + source.shape
+    source, shape = operator.input(int(operator.kind == "FILL")), operator.output.shape
+    own = ((1,) * len(shape) + source.shape)[len(source.shape) :]
     tile(builder, builder.array(source, own), builder.array(operator.output))
 
 
@@ -119,22 +114,28 @@ def mirror_pad(operator: Operator, builder: Builder) -> None:
     gather(builder, source, output, axes, lambda n: _mirror(operator, np.arange(source.shape[n]), amounts[n]))
 
 
-def _gathered_shape(operator: Operator) -> Shape:
-    NO_BATCHES.require(NO_BATCHES.holds(operator))
-    shape, indices = operator.input(0).shape, operator.input(1).values
-    axis = axis_of(operator.options["axis"], len(shape))
-    expect(((indices >= 0) & (indices < shape[axis])).all(), f"an index is not one of {shape[axis]}")
-    return form.or_stored(operator, form.with_axis(shape, axis, *indices.shape))
+def _reversed_axes(operator: Operator) -> list[int]:
+    axes = [axis_of(axis, len(operator.input(0).shape)) for axis in form.numbers(operator, 1)]
+    expect(len(set(axes)) == len(axes), "it names an axis twice")
+    return axes
 
 
-def gather_constant(operator: Operator, builder: Builder) -> None:
-    source, indices = builder.array(operator.input(0)), integers(operator.input(1).values).ravel()
-    axis = axis_of(operator.options["axis"], len(source.shape))
-    result = builder.array(operator.output, form.with_axis(source.shape, axis, len(indices)))
-    gather(builder, source, result, [axis], lambda _: indices)
+def _reversed_shape(operator: Operator) -> Shape:
+    _reversed_axes(operator)
+    return operator.input(0).shape
 
 
-_REPEAT = replace(REARRANGES, operands=(form.MAP, form.LIST), rules=(SHORT_AXES,), lower=repeat)
+def reverse(operator: Operator, builder: Builder) -> None:
+    source, output = builder.array(operator.input(0)), builder.array(operator.output)
+    gather(builder, source, output, _reversed_axes(operator), lambda n: np.arange(source.shape[n])[::-1])
+
+
+def _filled_shape(operator: Operator) -> Shape:
+    expect(operator.input(1).size == 1, "it does not fill with one value")
+    return tuple(form.numbers(operator, 0))
+
+
+_REPEAT = replace(MOVES, operands=(form.MAP, form.LIST), rules=(SHORT_AXES,), lower=repeat)
 RECORDS = {
     "RESIZE_NEAREST_NEIGHBOR": replace(
         PICKS,
@@ -171,7 +172,7 @@ RECORDS = {
         compute=lambda op, values, _: np.broadcast_to(values, op.output.shape),
     ),
     "MIRROR_PAD": replace(
-        REARRANGES,
+        MOVES,
         operands=(form.ROWS, form.PAIRS),
         options={"mode": Option(str, "REFLECT", lambda mode: mode in ("REFLECT", "SYMMETRIC"))},
         shape=_mirrored_shape,
@@ -179,15 +180,22 @@ RECORDS = {
         rules=(SHORT_AXES,),
         lower=mirror_pad,
     ),
-    "GATHER": replace(
-        PICKS,
-        operands=(form.MAP, form.INDICES),
-        options={"axis": form.AXIS, "batch_dims": form.AXIS},
-        shape=_gathered_shape,
-        compute=lambda op, values, indices: values.take(indices, op.options["axis"]),
-        folds=of_shapes,
-        rules=(SHORT_AXES, NO_BATCHES),
-        lower=gather_constant,
-        note="With constant indices, such as a channel shuffle.",
+    "REVERSE_V2": replace(
+        MOVES,
+        operands=(form.ROWS, form.LIST),
+        shape=_reversed_shape,
+        compute=lambda op, values, _: np.flip(values, tuple(_reversed_axes(op))),
+        folds=of_constants,
+        rules=(SHORT_AXES,),
+        lower=reverse,
+        departure="TFLite Micro refuses axes that are not neighbours.",
     ),
+    "FILL": replace(
+        _REPEAT,
+        operands=(form.LIST, form.MAP),
+        shape=_filled_shape,
+        compute=lambda op, _, value: np.full(op.output.shape, value.ravel()[0]),
+        folds=of_constants,
+    ),
+    "ZEROS_LIKE": Record(compute=lambda op, _: np.zeros(op.output.shape), folds=lambda _: True),
 }

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 
-import numpy as np
-
-from litenpu.compiler.operators.arithmetic import BINARY
-from litenpu.compiler.operators.form import INDICES, MAP, Operand, Option, Shape, numbers
-from litenpu.compiler.operators.record import REARRANGES, Record, of_constants, of_shapes, plain
+from litenpu.compiler.operators.arithmetic import broadcast_shape
+from litenpu.compiler.operators.form import INDICES, MAP, ROWS, Operand, Option, Shape, numbers
+from litenpu.compiler.operators.record import MOVES, Record, of_constants, of_shapes
 from litenpu.compiler.rules import axis_of, expect
 from litenpu.graph import Operator
 
@@ -45,19 +43,21 @@ def _renames(rule: Callable[[Operator], Shape], operands: tuple[Operand, ...], *
 
     integers = Option(tuple | list, (), lambda values: all(isinstance(value, Integral) for value in values))
     return replace(
-        REARRANGES,
+        MOVES,
         operands=(MAP, *operands),
         options=dict.fromkeys(lists, integers),
         shape=shape,
         folds=of_constants,
-        types=("int8", "int16", "uint8", "int32", "int64"),
         lower=lambda operator, builder: builder.alias(operator.input(0), operator.output),
         place="folded",
     )
 
 
-def _divides_shapes(operator: Operator) -> bool:
-    return of_shapes(operator) and bool(operator.input(1).values.all())
+def _broadcasts(operator: Operator) -> bool:
+    if not of_shapes(operator):
+        return False
+    pairs = zip(*(numbers(operator, position)[::-1] for position in (0, 1)), strict=False)
+    return all(len(set(sizes) - {1}) <= 1 for sizes in pairs)
 
 
 RECORDS = {
@@ -71,12 +71,10 @@ RECORDS = {
         compute=lambda operator, _: operator.input(0).shape,
         folds=lambda _: True,
     ),
-    "CAST": Record(
-        options=dict.fromkeys(("in_data_type", "out_data_type"), Option(int | None)),
-        converts=True,
-        compute=lambda _, values: values,
-        folds=of_shapes,
+    "BROADCAST_ARGS": Record(
+        operands=(ROWS, ROWS),
+        shape=lambda operator: (max(operator.input(0).size, operator.input(1).size),),
+        compute=lambda _, *shapes: broadcast_shape(*(tuple(shape.ravel().tolist()) for shape in shapes)),
+        folds=_broadcasts,
     ),
-    "FLOOR_DIV": replace(BINARY, compute=plain(np.floor_divide), folds=_divides_shapes),
-    "FLOOR_MOD": replace(BINARY, compute=plain(np.mod), folds=_divides_shapes),
 }

@@ -86,7 +86,8 @@ def _check_operand(tensor: Tensor | None, operand: Operand, name: str, record: R
     may_be_empty = operand.role == "indices" or record.folds is not None
     is_filled = tensor.size or may_be_empty
     expect(is_filled and len(tensor.shape) in operand.ranks, f"{name} has shape {tensor.shape}")
-    expect(tensor.dtype.kind in ("i" if operand.role == "indices" else "iufb"), f"{name} is {tensor.dtype}")
+    kinds = operand.kinds or ("i" if operand.role == "indices" else "iufb")
+    expect(tensor.dtype.kind in kinds, f"{name} is {tensor.dtype}")
 
 
 def _is_allowed(value: Any, option: Option) -> bool:

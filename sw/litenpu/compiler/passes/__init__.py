@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from litenpu.compiler.operators.validation import validate_graph
+from litenpu.compiler.passes.casts import tabulate_casts
 from litenpu.compiler.passes.compressed import expand_constants
 from litenpu.compiler.passes.constants import fold_constants, settle_shapes
 from litenpu.compiler.passes.dilation import restore_dilation
@@ -20,13 +21,13 @@ def simplify(graph: Graph, *, fuse: bool = True) -> Graph:
     """Undo what converters add. With `fuse`, also merge operators that could run on their own.
 
     Each valid operator gets all its options, and any other is left as it is, for the lowering to refuse.
-    The passes bring in what TFLite lacks: TABLE, and with `fuse` MIN_POOL_2D and the option `pad_value`.
+    The passes bring in what TFLite lacks: tables, and with `fuse` MIN_POOL_2D and the option `pad_value`.
     """
     validate_graph(graph)
     numbered = (replace(operator, index=index) for index, operator in enumerate(graph.operators))
     graph = replace(graph, operators=tuple(numbered))
     merges = (find_min_pools, fold_padding) if fuse else ()
-    to_int8 = (expand_constants, fold_constants, make_signed, close_islands)
+    to_int8 = (expand_constants, fold_constants, make_signed, close_islands, tabulate_casts)
     for rewrite in (*to_int8, fold_constants, restore_dilation, *merges):
         graph = prune(rewrite(graph))
     validate_graph(graph)

@@ -64,7 +64,9 @@ class _Islands:
         self._functions: dict[Tensor, _Function] = {}
         self._movers: dict[Tensor, Operator] = {}
         """Behind each float tensor that is no function, but is pieced together from what can be quantised."""
+        self._quotients: dict[Tensor, Operator] = {}
         self._inputs = set(graph.inputs)
+        """The floats that a QUANTIZE may go back to: these, and integers that were cast."""
         self._quantised: dict[tuple[object, ...], Tensor] = {}
 
     def add(self, operator: Operator) -> None:
@@ -75,12 +77,19 @@ class _Islands:
         source, output = operator.input(0), operator.output
         if operator.kind == "QUANTIZE":
             is_inner = source not in self._inputs and self._can_quantise(source) and _is_integer_map(output)
+            is_inner &= output.dtype == np.int8 or not self._has_quotient(source)
             if is_inner:
                 self._quantise(source, output, operator.index)
             return is_inner
         if operator.kind == "DEQUANTIZE":
             if _is_integer_map(source) and output.dtype == np.float32:
                 self._functions[output] = _Function(source, _reals(source), operator.index)
+        elif operator.kind == "CAST" and source.dtype.kind != "f":
+            self._inputs.add(output)
+        elif output.dtype == np.bool_:
+            self._compose(operator)
+        elif operator.kind == "DIV" and not self._compose(operator) and self._is_quotient(operator):
+            self._quotients[output] = operator
         elif output.dtype == np.float32 and not self._compose(operator) and _moves(operator):
             return self._move(operator)
         return False
@@ -98,6 +107,13 @@ class _Islands:
         [reals] = record.apply(replace(operator, outputs=(replace(output, shape=(-1,)),)), arrays)
         self._functions[output] = _Function(source, reals.astype(np.float32), operator.index)
         return True
+
+    def _is_quotient(self, operator: Operator) -> bool:
+        """Whether it divides an int8 tensor by a function of another."""
+        top, bottom = (self._functions.get(operator.input(position)) for position in (0, 1))
+        if not top or not bottom or activation_of(operator) != "NONE" or np.isnan(bottom.reals).any():
+            return False
+        return len(top.reals) == len(bottom.reals) == 256 and np.array_equal(top.reals, _reals(top.source))
 
     def _move(self, operator: Operator) -> bool:
         """Move the integers instead, if all operands are the same rising function of theirs."""
@@ -122,14 +138,25 @@ class _Islands:
         rises = (own.reals[1:] >= own.reals[:-1]).all()
         return bool(keeps_zero and rises and np.array_equal(own.reals, first.reals))
 
+    def _has_quotient(self, tensor: Tensor) -> bool:
+        mover = self._movers.get(tensor)
+        return tensor in self._quotients or bool(mover and any(map(self._has_quotient, _values(mover))))
+
     def _can_quantise(self, tensor: Tensor) -> bool:
-        is_known = tensor in self._functions or tensor in self._movers or tensor in self._inputs
+        is_known = any(
+            tensor in kind for kind in (self._functions, self._movers, self._quotients, self._inputs)
+        )
         return tensor.dtype == np.float32 and (is_known or tensor.data is not None)
 
     def _quantise(self, tensor: Tensor, result: Tensor, index: int) -> None:
         """Add the operators that make `result`. `index` is that of its QUANTIZE."""
         if function := self._functions.get(tensor):
             self.operators.append(_table(function, result))
+        elif quotient := self._quotients.get(tensor):
+            top, bottom = (self._functions[quotient.input(position)] for position in (0, 1))
+            table = Tensor(f"{result.name}/divisors", (256,), bottom.reals.dtype, data=bottom.reals)
+            operands = top.source, bottom.source, table
+            self.operators.append(Operator("DIV_BY_TABLE", operands, (result,), {}, quotient.index))
         elif mover := self._movers.get(tensor):
             new = {operand: self._twin(operand, result, index) for operand in _values(mover)}
             new |= {output: _like(result, output) for output in mover.outputs} | {tensor: result}

@@ -20,15 +20,21 @@ def make_signed(graph: Graph) -> Graph:
         return graph
     tensors = (tensor for each in graph.operators for tensor in (*each.inputs, *each.outputs) if tensor)
     signed = {tensor: _signed(tensor) for tensor in dict.fromkeys(tensors) if _is_unsigned(tensor)}
-    waiting, operators = set(graph.inputs) & set(signed), []
+    casts = [each for each in graph.operators if each.kind == "CAST"]  # They go by the stored numbers.
+    wanted = {*graph.outputs, *(tensor for each in casts for tensor in each.inputs)}
+    waiting = {*graph.inputs, *(tensor for each in casts for tensor in each.outputs)} & set(signed)
+    operators = []
     for old in graph.operators:
+        if old in casts:
+            operators.append(old)
+            continue
         for tensor in dict.fromkeys(filter(None, old.inputs)):
             if tensor in waiting:
                 waiting.remove(tensor)
                 operators.append(Operator("QUANTIZE", (tensor,), (signed[tensor],), {}, old.index))
         new = old.with_tensors(signed)
         operators += _rounding_as_before(new) if new.outputs != old.outputs and sound_record(new) else [new]
-        leaving = (tensor for tensor in old.outputs if tensor in signed and tensor in graph.outputs)
+        leaving = (tensor for tensor in old.outputs if tensor in signed and tensor in wanted)
         operators += (Operator("QUANTIZE", (signed[t],), (t,), {}, old.index) for t in leaving)
     return replace(graph, operators=tuple(operators))
 

@@ -166,7 +166,8 @@ class _Reader:
             shape = tuple(table.indices("Shape"))
             if min(shape, default=0) < 0:
                 raise damaged()
-            dtype = _dtype(table, owner)
+            buffer = self.model.item("Buffers", table["Buffer"])
+            dtype = _dtype(table, bool(buffer["DataLength"] or buffer["Offset"] > 1), owner)
             check_tensor_size(Tensor(name, shape, dtype))
             data = self.constant(table, shape, dtype, owner)
             self.tensors[index] = Tensor(name, shape, dtype, _quantisation(table, shape, owner), data)
@@ -187,13 +188,16 @@ class _Reader:
             return np.zeros(shape, dtype)
         if raw.size == 0 and buffer["Offset"] <= 1:
             return None
+        if _TYPES.get(table["Type"]) == "INT4":  # Two to a byte, the first in its low half.
+            raw = np.column_stack([raw << 4, raw]).view(np.int8).ravel() >> 4
         if raw.size < count * dtype.itemsize:
             raise damaged()
         return np.frombuffer(raw, dtype, count).reshape(shape)
 
 
-def _dtype(table: Table, owner: str) -> np.dtype[Any]:
+def _dtype(table: Table, is_constant: bool, owner: str) -> np.dtype[Any]:
     kind = _TYPES.get(table["Type"], str(table["Type"])).lower()
+    kind = "int8" if kind == "int4" and is_constant else kind
     is_sparse = table["Sparsity"] is not None
     if is_sparse or not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+", kind):
         raise InputError(
