@@ -97,11 +97,13 @@ class _Islands:
     def _compose(self, operator: Operator) -> bool:
         """Whether each element of the result depends on one element of one integer tensor alone."""
         record, output = OPERATORS[operator.kind], operator.output
+        if not record.elementwise:
+            return False
         operands = [tensor for tensor in operator.inputs if tensor]
         parts = [self._functions.get(t) for t in operands if t.data is None or np.ptp(t.data) != 0]
         sources = {part.source if part else None for part in parts}
         source = sources.pop() if len(sources) == 1 else None
-        if not record.elementwise or source is None or source.shape != output.shape:
+        if source is None or source.shape != output.shape:
             return False
         arrays = [self._functions[t].reals if t.data is None else t.data.flat[0] for t in operands]
         [reals] = record.apply(replace(operator, outputs=(replace(output, shape=(-1,)),)), arrays)
