@@ -17,9 +17,10 @@ HEADROOM = 2
 def narrowed(graph: Graph, losses: Mapping[Tensor, Losses]) -> dict[Tensor, Range]:
     """The tensors that serve the outputs better in int8 if their rare large values saturate.
 
-    A function's operand follows its result, and a state has to come round unchanged.
+    A function's operand follows its result, a softmax's has its floor, and a state must come round unchanged.
     """
     left = {tensor for operator in filter(is_function, graph.operators) for tensor in variables(operator)}
+    left.update(operator.input(0) for operator in graph.operators if operator.kind == "SOFTMAX")
     kept = {state.before for state in graph.states}
     for family in families(graph, lambda operator: OPERATORS[operator.kind].keeps_scale):
         left.update(() if kept.isdisjoint(family) else family)
