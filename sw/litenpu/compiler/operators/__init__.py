@@ -9,6 +9,7 @@ from litenpu.compiler.operators import (
     convolution,
     detection,
     elementary,
+    formula,
     indexing,
     integers,
     lstm,
@@ -19,6 +20,7 @@ from litenpu.compiler.operators import (
     resampling,
     running_sum,
     shapes,
+    standardise,
     svdf,
     tables,
     transpose,
@@ -37,6 +39,7 @@ OPERATORS: dict[str, Record] = {
     **indexing.RECORDS,
     **integers.RECORDS,
     **lstm.RECORDS,
+    **formula.RECORDS,
     **movement.RECORDS,
     **normalisation.RECORDS,
     **pooling.RECORDS,
@@ -46,6 +49,7 @@ OPERATORS: dict[str, Record] = {
     **shapes.RECORDS,
     **tables.RECORDS,
     **svdf.RECORDS,
+    **standardise.RECORDS,
     **transpose.RECORDS,
 }
 OPERATORS |= integers.with_integers(OPERATORS)
