@@ -32,9 +32,9 @@ def about(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(path) in str(error):
-            raise
-        raise InputError(f"{path}: {error}") from None
+        if str(path) not in str(error):
+            error.args = (f"{path}: {error}",)
+        raise
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """`litenpu check`."""
 
+from collections.abc import Sequence
+
 import click
 
 from litenpu.cli.console import log, plain, print_json, print_table
 from litenpu.cli.options import ModelOptions, board_options, json_option, model_options
-from litenpu.compiler.lowering import check, needs_calibration
+from litenpu.compiler.lowering import Verdict, check, needs_calibration
 from litenpu.errors import InputError
 from litenpu.files import about
 from litenpu.formats.boards import Board
+from litenpu.graph import Graph
+from litenpu.importers.refusals import RefusedNode, RefusedNodes
 from litenpu.models import Source, read_model
 from litenpu.quantiser import sketch
 
@@ -27,11 +31,19 @@ def command(model: ModelOptions, board: Board, as_json: bool) -> None:
       litenpu check kws.tflite
       litenpu check net.onnx --bits 16 --board ulx3s-25f
     """
-    source = model.prepare() if model.calibrate else read_model(model.path)
-    is_float = needs_calibration(source.graph)
+    try:
+        graph: Graph | None = (model.prepare() if model.calibrate else read_model(model.path)).graph
+        nodes: Sequence[RefusedNode] = ()
+    except RefusedNodes as error:
+        graph, nodes = error.rest, error.nodes
+    is_float = graph is None or needs_calibration(graph)
     with about(model.path):
-        graph = sketch(source.graph, model.bits) if is_float else source.graph
-        verdicts = check(graph, board.config)
+        graph = sketch(graph, model.bits) if graph and is_float else graph
+        verdicts = check(graph, board.config) if graph else []
+    verdicts += [
+        Verdict(index, node.kind, node.name, None, f"it {node.reason}")
+        for index, node in enumerate(nodes, len(verdicts))
+    ]
     refused = [verdict for verdict in verdicts if verdict.place is None]
 
     if as_json:
@@ -41,7 +53,7 @@ def command(model: ModelOptions, board: Board, as_json: bool) -> None:
         print_table(("#", "operator", "where", "output"), rows)
         for verdict in refused:
             click.echo(plain(verdict.message))
-    if refused:
+    if refused or not graph:
         kinds = ", ".join(dict.fromkeys(verdict.kind for verdict in refused))
         raise InputError(f"{model.path} cannot run because of {kinds}; the list gives each cause and remedy.")
     Source(model.path, graph).compile(board)

@@ -75,7 +75,7 @@ def assert_close(found, expected, share):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.ptp(np.append(theirs, 0)))
 
 
-def assert_like_runtime(path, bits=8, share=0.04):
+def assert_like_runtime(path, bits=8, share=0.04, meaning=1e-5):
     """The float graph equals ONNX Runtime, and the calibrated model on the emulator comes close."""
     graph, reference = read_model(path).graph, runtime(path)
     samples = random_samples(graph)
@@ -83,7 +83,7 @@ def assert_like_runtime(path, bits=8, share=0.04):
         model = npu.load(path, calibrate=samples, bits=bits)
         for sample in list(zip(*samples, strict=True))[:3]:
             expected, values = reference(*sample), evaluate(graph, sample)
-            assert_close([values[tensor] for tensor in graph.outputs], expected, 1e-5)
+            assert_close([values[tensor] for tensor in graph.outputs], expected, meaning)
             outputs = model.run(*sample).outputs
             assert [each.dtype for each in outputs] == [each.dtype for each in expected]
             assert_close(outputs, expected, share)

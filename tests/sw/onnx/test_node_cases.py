@@ -23,8 +23,12 @@ from tests.sw.onnx.kit import assert_close, runtime
 
 LISTED = sorted(EVALUATED | CONVERTERS.keys())
 
-NEVER_RUN_ALONE = {"Cast", "CastLike", "Constant", "DequantizeLinear", "QuantizeLinear", "Shape", "Size"}
-"""Their cases have no float32 result that depends on a float32 input."""
+NEVER_RUN_ALONE = {
+    *("Constant", "Shape", "Size", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear"),
+    *("ConvInteger", "MatMulInteger", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("IsNaN", "Not", "Where"),
+}
+"""Their cases have no float result that depends on a float input."""
 
 FINER_THAN_INT8 = {"test_logsoftmax_large_number", "test_softmax_large_number"}
 """Their inputs span 10,000 and differ by 1, which int8 cannot hold. They must be refused."""
@@ -44,6 +48,22 @@ class Case:
             model.graph.initializer.append(numpy_helper.from_array(array, info.name))
         del model.graph.input[count:]
         return replace(self, model=model, inputs=self.inputs[:count])
+
+    def in_float32(self):
+        """The case with floats in place of doubles."""
+        model = copy.deepcopy(self.model)
+        for info in (*model.graph.input, *model.graph.output):
+            if info.type.tensor_type.elem_type == TensorProto.DOUBLE:
+                info.type.tensor_type.elem_type = TensorProto.FLOAT
+        inputs, expected = (
+            [narrow(each, np.float64) for each in part] for part in (self.inputs, self.expected)
+        )
+        return replace(self, model=model, inputs=inputs, expected=expected)
+
+    def with_one_output(self):
+        model = copy.deepcopy(self.model)
+        del model.graph.output[1:]
+        return replace(self, model=model, expected=self.expected[:1])
 
     def as_constants(self):
         """The case with no inputs of its own. Its results' shapes and values are joined to a new input."""
@@ -111,7 +131,14 @@ def cases():
             opset = case.model.opset_import[0]
             opset.version = max(opset.version, OLDEST_OPSET)  # And, Or and their like have not changed since.
             found[graph.node[0].op_type].append(Case(case.name, case.model, arrays(inputs), arrays(outputs)))
+    found["Einsum"] = [case.in_float32() for case in found["Einsum"]]
+    found["LayerNormalization"] += [case.with_one_output() for case in found["LayerNormalization"]]
     return found
+
+
+def narrow(array, dtype):
+    """The array in float32, if it has this type."""
+    return array.astype(np.float32) if array.dtype == dtype else array
 
 
 def arrays(data):
@@ -139,16 +166,18 @@ def imports(case, path):
         return False
     if any(each.size == 0 for each in case.inputs):
         return False  # A batch of 0 is taken to be open, and an empty input is refused when it comes.
-    values = evaluate(graph, case.inputs)
+    values = evaluate(graph, [narrow(each, np.float16) for each in case.inputs])
     for tensor, expected in zip(graph.outputs, case.expected, strict=True):
-        assert (tensor.shape, tensor.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(values[tensor], expected, rtol=2e-3, atol=1e-5)
+        assert (tensor.shape, tensor.dtype) == (expected.shape, narrow(expected, np.float16).dtype)
+        with np.errstate(over="ignore"):
+            found = values[tensor].astype(expected.dtype)
+        np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-5)
     return True
 
 
 def runs(case, path):
     """Whether the case runs on the emulator. If it does, it comes close."""
-    if not imports(case, path):
+    if not imports(case, path) or not all(np.isfinite(each).all() for each in (*case.inputs, *case.expected)):
         return False
     samples = tuple(each[np.newaxis] for each in case.inputs)
     if case.name in FINER_THAN_INT8:

@@ -11,6 +11,7 @@ import litenpu
 from litenpu import InputError
 from litenpu.importers.onnx.constants import EVALUATED
 from litenpu.importers.onnx.node import CONVERTERS
+from litenpu.importers.onnx.qoperator import EXPANDERS
 from litenpu.models import read_model
 from litenpu.quantiser.floats import evaluate
 from tests.sw.onnx.kit import Net, assert_close, assert_like_runtime, kinds, random_samples, runtime
@@ -86,6 +87,7 @@ CASES = {
     "slice_backwards": lambda n, x: n.Slice(x, [-1], [-(2**62)], [1], [-1]),
     "gather": lambda n, x: n.Gather(n.Gather(x, [2, 0, -1], axis=1), 3, axis=2),
     "pad": lambda n, x: n.Pad(x, [0, 1, 2, -1, 0, 0, 0, 3]),
+    "pad_value": lambda n, x: n.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 1.5),
     "pad_edge": lambda n, x: n.Pad(x, [0, 0, 1, 2, 0, 0, 2, 0], mode="edge"),
     "resize_by_scales": lambda n, x: n.Resize(x, NOTHING, [1.0, 1.0, 2.0, 3.0]),
     "resize_by_sizes": lambda n, x: n.Resize(
@@ -173,17 +175,12 @@ def test_flattening_reorders_the_weights_and_not_the_map(tmp_path):
 @pytest.mark.parametrize(
     ("case", "words"),
     [
-        (lambda n, x: n.Erf(n.Exp(x)), "uses Erf, Exp, which LiteNPU cannot run"),
-        (lambda n, x: n.Sqrt(x), "Sqrt .* works on computed values"),
-        (lambda n, x: n.Div(x, x), "needs a constant as operand 1"),
-        (lambda n, x: n.MatMul(x, n.Transpose(x, perm=[0, 1, 3, 2])), "needs a constant as operand 1"),
-        (lambda n, x: n.Resize(x, NOTHING, [1.0, 1.0, 2.0, 2.0], mode="linear"), "nearest neighbour"),
-        (lambda n, x: n.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 1.0), "pad with zeros"),
+        (lambda n, x: n.Tan(n.Acos(x)), r"Acos .* works on computed values.* 1 more that cannot run \(Tan\)"),
+        (lambda n, x: n.Pow(x, x), "neither one constant exponent"),
         (lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2]), "is dilated"),
         (lambda n, x: n.Cast(x, to=7), "turns float32 into int64"),
         (lambda n, x: n.Conv(x, n.normal(2, 3, 1, 1)), "do not fit 4 channels"),
         (lambda n, x: n.Conv(x, np.full((2, 4, 1, 1), np.nan)), "weights must be finite"),
-        (lambda n, x: n.QLinearConv(x), "not as QDQ"),
         (lambda n, x: n.Tile(x, [1, 1, 10**5, 10**5]), "past the limit"),
         (lambda n, x: n.Add(x, n.ConstantOfShape([10**6, 10**6])), "past the limit"),
     ],
@@ -201,4 +198,6 @@ def test_only_the_batch_size_may_be_open(tmp_path):
 
 def test_the_docs_list_every_operator():
     page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
-    assert EVALUATED | CONVERTERS.keys() <= set(re.findall(r"\w+", page))
+    assert EVALUATED | CONVERTERS.keys() | {kind.rpartition(".")[2] for kind in EXPANDERS} <= set(
+        re.findall(r"\w+", page)
+    )

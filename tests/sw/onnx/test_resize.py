@@ -5,7 +5,7 @@ import pytest
 
 from litenpu.models import read_model
 from litenpu.quantiser.floats import evaluate
-from tests.sw.onnx.kit import Net, assert_like_runtime, runtime
+from tests.sw.onnx.kit import Net, assert_like_runtime, kinds, runtime
 
 OPSETS = {
     "half_pixel": 13,
@@ -57,3 +57,23 @@ def test_options_of_other_modes_have_no_effect(tmp_path):
     options = {"cubic_coeff_a": -0.5, "extrapolation_value": 2.0}
     resized = net.Resize("x0", region, [1.0, 1.0, 1.6, 1.6], **options)
     assert_like_runtime(net.save(resized, tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("coordinates", sorted(OPSETS.keys() - {"tf_half_pixel_for_nn"}))
+def test_interpolation(coordinates, mode, tmp_path):
+    net = Net((1, 3, 5, 6), opset=OPSETS[coordinates])
+    modes = {"coordinate_transformation_mode": coordinates, "mode": mode}
+    outputs = [net.Resize("x0", NONE, [1.0, 1.0, *pair], **modes) for pair in ((2, 2), (1.5, 0.6), (1, 3))]
+    outputs += [net.Resize("x0", NONE, NONE, [1, 3, *pair], **modes) for pair in ((13, 4), (1, 9))]
+    assert_like_runtime(net.save(outputs, tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"])
+def test_the_usual_bilinear_forms_are_one_operator(coordinates, tmp_path):
+    net = Net((1, 3, 5, 6))
+    resized = net.Resize(
+        "x0", "", "", [1, 3, 16, 12], mode="linear", coordinate_transformation_mode=coordinates
+    )
+    found = kinds(read_model(net.save(resized, tmp_path / "net.onnx")).graph)
+    assert set(found) - {"RESHAPE", "TRANSPOSE"} == {"RESIZE_BILINEAR"}

@@ -1,11 +1,14 @@
 """What a model says and the importer does not follow is refused by name."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, defs, helper, inliner, numpy_helper
 
 from litenpu import InputError
+from litenpu.cli import execute
 from litenpu.importers.onnx import support
 from litenpu.importers.onnx.node import CONVERTERS
 from litenpu.models import read_model
@@ -82,9 +85,9 @@ def statistics():
         (lambda n, x: n.Add(x, np.float32("-inf")), "must be finite"),
         (lambda n, x: n.Clip(x, np.nan), "not a number"),
         (lambda n, x: n.Add(x, n.Constant(sparse_value=SPARSE)), "sparse_value"),
-        (lambda n, x: n.Add(x, n.RandomNormal(shape=[6])), "uses RandomNormal"),
-        (lambda n, x: n.If(True, then_branch=branch(x), else_branch=branch(x)), "uses If"),
-        (lambda n, x: n.Relu(x, domain="com.example"), "uses com.example.Relu"),
+        (lambda n, x: n.Add(x, n.RandomNormal(shape=[6])), "The RandomNormal that makes"),
+        (lambda n, x: n.If(True, then_branch=branch(x), else_branch=branch(x)), "The If that makes"),
+        (lambda n, x: n.Relu(x, domain="com.example"), "The com.example.Relu that makes"),
         (lambda n, x: n.Add(x, n.MatMul(np.ones((10**5, 1)), np.ones((1, 10**5)))), "past the limit"),
     ],
 )
@@ -136,6 +139,20 @@ def test_a_converter_cannot_overlook_anything(case, words, refusal, monkeypatch)
     assert words in refusal(model)
 
 
+def test_check_names_every_node_that_cannot_run(tmp_path, capsys):
+    """The shape of the Blur's result is unknown."""
+    net = Net(MAP)
+    pooled = net.MaxPool(net.Relu(net.Tan("x0")), kernel_shape=[2, 2], dilations=[2, 2])
+    foreign = net.Acos(net.Relu(net.Blur(pooled, domain="com.example")))
+    steep = net.PRelu(net.Tanh(pooled), net.Sigmoid(pooled))
+    path = net.save([foreign, steep, net.Tan(pooled)], tmp_path / "net.onnx")
+    assert execute(["check", str(path), "--json"]) == 2
+    verdicts = json.loads(capsys.readouterr().out)["operators"]
+    refused = [each["kind"] for each in verdicts if each["place"] is None]
+    assert refused == ["Tan", "MaxPool", "com.example.Blur", "Acos", "PRelu", "Tan"]
+    assert {"RELU", "TANH"} <= {each["kind"] for each in verdicts if each["place"]}
+
+
 def test_functions(refusal, read):
     model = model_of(lambda n, x: n.Block(x, domain="mine"))
     body = [helper.make_node("Relu", ["a"], ["b"])]
@@ -148,7 +165,7 @@ def test_functions(refusal, read):
 def test_a_model_of_another_domain_alone(refusal):
     model = model_of(lambda n, x: n.Scaler(x, domain="ai.onnx.ml"))
     model.opset_import[0].CopyFrom(helper.make_opsetid("ai.onnx.ml", 1))
-    assert "uses ai.onnx.ml.Scaler" in refusal(model)
+    assert "The ai.onnx.ml.Scaler that makes" in refusal(model)
 
 
 def test_sparse_initialisers(refusal):

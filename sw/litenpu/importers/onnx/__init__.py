@@ -1,9 +1,14 @@
 """Reads ONNX models. A float model gives a float graph, and a QDQ model an integer one."""
 
 from litenpu.importers.onnx import (  # noqa: F401
+    activations,
     arithmetic,
+    logic,
     movement,
+    normalisation,
+    products,
     qdq,
+    recurrent,
     reductions,
     resize,
     shapes,

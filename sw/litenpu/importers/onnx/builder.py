@@ -1,12 +1,13 @@
 """Collects the float graph that an ONNX model's nodes turn into."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.validation import output_shapes
@@ -35,13 +36,18 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
 
 
 class Builder:
-    """`name` is what the next tensor is called. `rounded` has the floats for QuantizeLinear's integers."""
+    """`name` is what the next tensor is called.
+
+    The graph holds only floats where the model holds quantised integers or truth values. A tensor of the
+    model's type then stands for the floats, and `reals` leads from one to the other.
+    """
 
     def __init__(self) -> None:
         self.name = ""
         self.operators: list[Operator] = []
-        self.rounded: dict[Tensor, Tensor] = {}
+        self.reals: dict[Tensor, Tensor] = {}
         self._stored: dict[Value, Tensor] = {}
+        self._weights: dict[object, Tensor] = {}
 
     def add(self, kind: str, inputs: Sequence[Tensor], output: Tensor, **options: Any) -> Tensor:
         """Add an operator. Its record checks it, and gives `output` its shape."""
@@ -66,10 +72,25 @@ class Builder:
         result = self.emit(kind, [value.tensor, *constants], **options)
         return replace(value, tensor=result.tensor)
 
+    def disguise(self, value: Value, dtype: DTypeLike, quantisation: Quantisation | None = None) -> Value:
+        """The floats of `value` as the model's values of another type."""
+        tensor = Tensor(self.name, value.tensor.shape, np.dtype(dtype), quantisation)
+        self.reals[tensor] = value.tensor
+        return replace(value, tensor=tensor)
+
+    def reveal(self, value: Value) -> Value:
+        return replace(value, tensor=self.reals.get(value.tensor, value.tensor))
+
     def floats(self, data: ArrayLike, role: str, quantisation: Quantisation | None = None) -> Tensor:
         array = np.array(data, FLOAT, order="C")
         expect(np.isfinite(array).all(), f"its {role} must be finite")
         return Tensor(f"{self.name}/{role}", array.shape, FLOAT, quantisation, array)
+
+    def weights(self, data: NDArray[Any], quantisation: Quantisation | None) -> Tensor:
+        """Equal weights are one tensor, so that the steps of a recurrent layer share theirs."""
+        tensor = self.floats(data, "weights", quantisation)
+        key = hashlib.sha256(tensor.values.data).digest(), tensor.shape, quantisation
+        return self._weights.setdefault(key, tensor)
 
     def integers(self, data: ArrayLike) -> Tensor:
         array = np.array(np.clip(data, -(2**31), 2**31 - 1), np.int32)
@@ -77,6 +98,11 @@ class Builder:
 
     def transpose(self, value: Value, order: tuple[int, ...]) -> Value:
         return value.try_transpose(order) or self.transpose(Value.of(self.store(value)), order)
+
+    def permute(self, operand: Operand, order: Sequence[int]) -> Operand:
+        return (
+            self.transpose(operand, tuple(order)) if isinstance(operand, Value) else operand.transpose(order)
+        )
 
     def restore(self, value: Value, order: tuple[int, ...]) -> Value:
         """Undo `transpose(..., order)` for an operator's result."""

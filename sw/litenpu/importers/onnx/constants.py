@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from litenpu.graph import Graph, Tensor
 from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape
 from litenpu.importers.onnx.file import asking_onnx
-from litenpu.importers.onnx.node import CONVERTERS, Node
+from litenpu.importers.onnx.node import Node, Unfit, convert
 from litenpu.importers.onnx.values import Value
 from litenpu.quantiser.floats import evaluate
 
@@ -30,6 +30,7 @@ EVALUATED = frozenset(
         *("Cast", "CastLike", "Compress", "Concat", "ConstantOfShape", "Expand", "EyeLike", "Gather"),
         *("GatherElements", "GatherND", "NonZero", "OneHot", "Pad", "Range", "ScatterElements", "ScatterND"),
         *("Split", "Tile", "Trilu", "BlackmanWindow", "HammingWindow", "HannWindow"),
+        *("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear"),
     }
 )
 """What `onnx.reference` computes for us. It has more, but is slow or wrong for windows and old softmaxes."""
@@ -66,16 +67,11 @@ def fold(node: Node, proto: onnx.NodeProto) -> list[Operand]:
     return _by_converter(node, builder)
 
 
-def convert(node: Node, builder: Builder) -> list[Operand]:
-    result = CONVERTERS[node.kind](node, builder)
-    return result if isinstance(result, list) else [result]
-
-
 def _by_converter(node: Node, builder: Builder) -> list[Operand]:
     """Convert the node as if its first operand were a model's input, and run that model."""
     data = node.constant(0)
     if data.dtype != FLOAT:
-        raise node.refuse(f"works on {data.dtype} constants", "export the model in float32 throughout")
+        raise Unfit(f"works on {data.dtype} constants", "export the model in float32 throughout")
     check_shape(builder.name, data.shape)
     source = Tensor(builder.name, data.shape, FLOAT)
     results = convert(replace(node, operands=(Value.of(source), *node.operands[1:])), builder)

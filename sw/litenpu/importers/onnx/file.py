@@ -30,6 +30,21 @@ def asking_onnx() -> Iterator[None]:
         raise Malformed(summary or type(error).__name__) from error
 
 
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Only a file that breaks ONNX's own rules can fail in here."""
+    try:
+        yield
+    except Malformed as error:
+        raise InputError(
+            f"The model is malformed at {name!r} ({error.fault}); export or copy it again."
+        ) from None
+
+
+def kind_of(node: onnx.NodeProto) -> str:
+    return str(node.op_type) if node.domain in DOMAINS else f"{node.domain}.{node.op_type}"
+
+
 class OnnxFile:
     def __init__(self, data: bytes, folder: Path) -> None:
         try:
@@ -56,7 +71,7 @@ class OnnxFile:
         with asking_onnx():
             return numpy_helper.to_array(tensor)
 
-    def checked(self, node: onnx.NodeProto) -> onnx.NodeProto:
+    def checked(self, node: onnx.NodeProto, opset: int) -> onnx.NodeProto:
         """The node with its external data read in. Raises `Malformed` if its opset does not allow it."""
         node = copy.deepcopy(node)
         node.domain = ""
@@ -64,7 +79,7 @@ class OnnxFile:
             if each.t.data_location == onnx.TensorProto.EXTERNAL:
                 each.t.CopyFrom(self._whole(each.t))
         context = checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self.opset}
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
         with asking_onnx():
             checker.check_node(node, context)
         return node

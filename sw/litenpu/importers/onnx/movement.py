@@ -36,12 +36,20 @@ def common_order(values: Sequence[Value]) -> tuple[int, ...]:
     return max(orders, key=lambda order: order == channels_last(len(order)))
 
 
-def pad(builder: Builder, value: Value, amounts: Sequence[tuple[int, int]], order: tuple[int, ...]) -> Value:
-    """`value` with zeros before and after each axis."""
+def pad(
+    builder: Builder,
+    value: Value,
+    amounts: Sequence[tuple[int, int]],
+    order: tuple[int, ...],
+    filler: float = 0,
+) -> Value:
+    """`value` with `filler` before and after each axis."""
     if not any(map(any, amounts)):
         return value
-    source, ordered = builder.arrange(value, order), [amounts[axis] for axis in order]
-    return builder.restore(builder.emit("PAD", [source, builder.integers(ordered)]), order)
+    operands = [builder.arrange(value, order), builder.integers([amounts[axis] for axis in order])]
+    if filler:
+        return builder.restore(builder.emit("PADV2", [*operands, builder.floats(filler, "value")]), order)
+    return builder.restore(builder.emit("PAD", operands), order)
 
 
 def cut(builder: Builder, value: Value, taken: Sequence[slice]) -> Value:
@@ -73,13 +81,20 @@ def spatial_order(value: Value, axis: int) -> tuple[int, ...]:
     return channels_last(value.ndim) if order[-1] == axis and axis > 1 else order
 
 
+def join(builder: Builder, operands: Sequence[Operand], axis: int) -> Value:
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    if len(operands) == 1:
+        return values[0]
+    order = common_order(values)
+    parts = [builder.arrange(operand, order) for operand in operands if operand.size]
+    return builder.restore(
+        builder.emit("CONCATENATION", parts, axis=order.index(axis_of(axis, len(order)))), order
+    )
+
+
 @converts("Concat")
 def concatenate(node: Node, builder: Builder) -> Value:
-    operands = node.all_operands()
-    order = common_order([operand for operand in operands if isinstance(operand, Value)])
-    axis = order.index(axis_of(node.get("axis"), len(order)))
-    parts = [builder.arrange(operand, order) for operand in operands if operand.size]
-    return builder.restore(builder.emit("CONCATENATION", parts, axis=axis), order)
+    return join(builder, node.all_operands(), node.get("axis"))
 
 
 @converts("Split")
@@ -96,7 +111,7 @@ def split(node: Node, builder: Builder) -> list[Operand]:
     parts = []
     for name, end, size in zip(node.outputs, itertools.accumulate(sizes), sizes, strict=True):
         builder.name = name
-        parts.append(_part(builder, value, {axis: slice(end - size, end)}))
+        parts.append(part_of(builder, value, {axis: slice(end - size, end)}))
     return parts
 
 
@@ -111,10 +126,10 @@ def slice_of(node: Node, builder: Builder) -> Operand:
         axis: slice(max(start, -source.shape[axis]), end, step)
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
-    return _part(builder, source, taken)
+    return part_of(builder, source, taken)
 
 
-def _part(builder: Builder, source: Operand, parts: dict[int, slice]) -> Operand:
+def part_of(builder: Builder, source: Operand, parts: dict[int, slice]) -> Operand:
     """`source` with these slices of some axes. An empty part is a constant, which a Concat passes over."""
     taken = [parts.get(axis, slice(None)) for axis in range(source.ndim)]
     if not isinstance(source, Value):
@@ -149,10 +164,11 @@ def pad_node(node: Node, builder: Builder) -> Value:
     check_shape(builder.name, [size + sum(pair) for size, pair in zip(value.shape, amounts, strict=True)])
     mode = node.choice("mode", ("constant", *_BORDERS), "constant")
     if mode == "constant":
-        if np.any(node.setting(2, default=0)):
-            raise node.refuse("has a constant_value other than 0", "pad with zeros")
+        filler = np.asarray(node.setting(2, default=0))
+        expect(filler.size == 1, "its constant_value is not a single number")
         widens = any(amounts[-1]) and not any(map(any, amounts[:2]))
-        return pad(builder, value, amounts, channels_last(value.ndim) if widens else value.stored_order())
+        order = channels_last(value.ndim) if widens else value.stored_order()
+        return pad(builder, value, amounts, order, filler.item())
     node.ignore(2)  # Only the mode "constant" has a value.
     for axis in reversed(range(value.ndim)):
         indices = np.pad(np.arange(value.shape[axis]), amounts[axis], _BORDERS[mode])

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from onnx import defs, helper
 
 from litenpu.compiler.rules import Malformed
-from litenpu.errors import InputError
 from litenpu.graph import Quantisation
 from litenpu.importers.onnx.builder import Builder, Operand
 from litenpu.importers.onnx.values import Value
@@ -23,6 +22,13 @@ Choice = TypeVar("Choice", str, int)
 SEE_DOCS = "see docs/onnx.md for the forms that run"
 
 
+class Unfit(Exception):
+    """A node cannot run. `cause` goes on from the node's name, as in "is dilated"."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}; {remedy}")
+
+
 @dataclass(frozen=True)
 class Node:
     kind: str
@@ -30,6 +36,8 @@ class Node:
     operands: tuple[Operand | None, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
+    feeds: tuple[frozenset[str], ...]
+    """For each output, the kinds of node that it reaches, at once or through views and sums."""
     weight_scales: Quantisation | None = None
     """The scales of the second operand, if it is a constant that DequantizeLinear made."""
     _read: set[str | int] = field(default_factory=set)
@@ -38,9 +46,6 @@ class Node:
     @property
     def schema(self) -> defs.OpSchema:
         return defs.get_schema(self.kind, self.opset)
-
-    def refuse(self, cause: str, remedy: str) -> InputError:
-        return InputError(f"The {self.kind} that makes {self.outputs[0]!r} {cause}; {remedy}.")
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute of numbers. A word counts as read only through `choice`."""
@@ -54,7 +59,7 @@ class Node:
         self._read.add(name)
         value: Choice = self.attributes.get(name, default)
         if value not in known:
-            raise self.refuse(
+            raise Unfit(
                 f"has {name} {value!r}, which LiteNPU cannot run",
                 f"use {' or '.join(repr(each) for each in known)}",
             )
@@ -83,7 +88,7 @@ class Node:
     def value(self, position: int = 0) -> Value:
         operand = self.operand(position)
         if not isinstance(operand, Value):
-            raise self.refuse(
+            raise Unfit(
                 f"has a constant as operand {position}, and computed values after it",
                 f"make operand {position} the computed one",
             )
@@ -92,9 +97,7 @@ class Node:
     def constant(self, position: int) -> NDArray[Any]:
         operand = self.operand(position)
         if isinstance(operand, Value):
-            raise self.refuse(
-                f"needs a constant as operand {position}", "compute that part outside the model"
-            )
+            raise Unfit(f"needs a constant as operand {position}", "compute that part outside the model")
         return operand
 
     def setting(self, position: int, name: str = "", default: Any = None) -> Any:
@@ -104,19 +107,19 @@ class Node:
     def integers(self, position: int, name: str = "", default: Sequence[int] = ()) -> list[int]:
         return [int(number) for number in np.ravel(self.setting(position, name, default))]
 
-    def refuse_unread(self, made: int, wanted: Collection[str]) -> None:
-        """Refuse what the converter passed over: it `made` so many outputs, and the model uses `wanted`."""
+    def refuse_unread(self, made: int) -> None:
+        """Refuse what the converter passed over: it `made` so many outputs."""
         for name, value in self.attributes.items():
             if name not in self._read and not self._is_default(name, value):
-                raise self.refuse(f"has the attribute {name!r}, which LiteNPU cannot follow", SEE_DOCS)
+                raise Unfit(f"has the attribute {name!r}, which LiteNPU cannot follow", SEE_DOCS)
         for position in range(len(self.operands)):
             if self.has(position) and position not in self._read:
                 name = self.schema.inputs[: position + 1][-1].name
-                raise self.refuse(f"has the input {name!r}, which LiteNPU cannot follow", SEE_DOCS)
+                raise Unfit(f"has the input {name!r}, which LiteNPU cannot follow", SEE_DOCS)
         for position in range(made, len(self.outputs)):
-            if self.outputs[position] in wanted:
+            if self.feeds[position]:
                 name = self.schema.outputs[: position + 1][-1].name
-                raise self.refuse(
+                raise Unfit(
                     f"has the output {name!r}, which LiteNPU cannot compute",
                     f"leave {self.outputs[position]!r} out of the model",
                 )
@@ -141,3 +144,8 @@ def converts(*kinds: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
+
+
+def convert(node: Node, builder: Builder) -> list[Operand]:
+    result = CONVERTERS[node.kind](node, builder)
+    return result if isinstance(result, list) else [result]

@@ -8,42 +8,56 @@ import numpy as np
 from litenpu.compiler.rules import axis_of
 from litenpu.graph import Tensor
 from litenpu.importers.onnx.builder import Builder
-from litenpu.importers.onnx.node import Node, converts
+from litenpu.importers.onnx.node import Node, Unfit, converts
 from litenpu.importers.onnx.values import Value
 
-_REDUCTIONS = {
-    "GlobalAveragePool": "MEAN",
-    "GlobalMaxPool": "REDUCE_MAX",
-    "ReduceMean": "MEAN",
-    "ReduceMax": "REDUCE_MAX",
-    "ReduceMin": "REDUCE_MIN",
-    "ReduceSum": "SUM",
+REDUCTIONS = {
+    "GlobalAveragePool": ("", "MEAN", ""),
+    "GlobalMaxPool": ("", "REDUCE_MAX", ""),
+    "ReduceMean": ("", "MEAN", ""),
+    "ReduceMax": ("", "REDUCE_MAX", ""),
+    "ReduceMin": ("", "REDUCE_MIN", ""),
+    "ReduceSum": ("", "SUM", ""),
+    "ReduceL1": ("ABS", "SUM", ""),
+    "ReduceSumSquare": ("SQUARE", "SUM", ""),
+    "ReduceL2": ("SQUARE", "SUM", "SQRT"),
 }
+"""Each with the functions that come before and after it."""
 
 
-@converts(*_REDUCTIONS)
-def reduce(node: Node, builder: Builder) -> Value:
-    """The axes to reduce become the height and width, and all others the channels."""
-    value = node.value()
+def axes_of(node: Node) -> set[int]:
+    rank = node.value().ndim
     if node.kind.startswith("Global"):
-        axes, keeps_axes = set(range(2, value.ndim)), True
-    else:
-        unlisted = () if node.flag("noop_with_empty_axes") else range(value.ndim)
-        axes = {axis_of(axis, value.ndim) for axis in node.integers(1, "axes") or unlisted}
-        keeps_axes = node.flag("keepdims", True)
-    if not axes:
-        return value
-    reduced = [axis for axis in value.stored_order() if axis in axes]
-    kept = [axis for axis in value.stored_order() if axis not in axes]
-    count, width = math.prod(value.shape[axis] for axis in reduced), value.shape[reduced[-1]]
-    maps = builder.transpose(value, (*reduced, *kept)).reshape(
-        (1, count // width, width, value.size // count)
+        return set(range(2, rank))
+    unlisted = () if node.flag("noop_with_empty_axes") else range(rank)
+    return {axis_of(axis, rank) for axis in node.integers(1, "axes") or unlisted}
+
+
+def reduced(builder: Builder, kind: str, value: Value, axes: set[int]) -> Value:
+    """Axes that lie side by side are reduced in place. Others go first, as the height and width of a map."""
+    order = value.stored_order()
+    places = [place for place, axis in enumerate(order) if axis in axes]
+    if places[-1] - places[0] >= len(places) or not builder.transpose(value, order).is_in_order:
+        order, places = tuple(sorted(order, key=lambda axis: axis not in axes)), list(range(len(axes)))
+    sizes = [value.shape[axis] for axis in order]
+    outer, count = math.prod(sizes[: places[0]]), math.prod(sizes[place] for place in places)
+    width = sizes[places[-1]]
+    maps = builder.transpose(value, order).reshape(
+        (outer, count // width, width, value.size // outer // count)
     )
-    operands = [builder.store(maps), builder.integers([1, 2])]
-    result = builder.emit(_REDUCTIONS[node.kind], operands, keep_dims=True)
-    unordered = result.reshape((*(1 for _ in reduced), *(value.shape[axis] for axis in kept)))
-    ordered = builder.restore(unordered, (*reduced, *kept))
-    return ordered if keeps_axes else ordered.reshape(_without(value.shape, axes))
+    result = builder.emit(kind, [builder.store(maps), builder.integers([1, 2])], keep_dims=True)
+    return builder.restore(
+        result.reshape(tuple(1 if axis in axes else value.shape[axis] for axis in order)), order
+    )
+
+
+@converts(*REDUCTIONS)
+def reduce(node: Node, builder: Builder) -> Value:
+    (before, kind, after), axes, value = REDUCTIONS[node.kind], axes_of(node), node.value()
+    value = builder.map(before, value) if before else value
+    value = reduced(builder, kind, value, axes) if axes else value
+    value = builder.map(after, value) if after else value
+    return value if node.flag("keepdims", True) else value.reshape(_without(value.shape, axes))
 
 
 @converts("Softmax", "LogSoftmax")
@@ -58,16 +72,19 @@ def softmax(node: Node, builder: Builder) -> Value:
     return builder.restore(result, order).reshape(node.value().shape)
 
 
-@converts("ArgMax")
-def arg_max(node: Node, builder: Builder) -> Value:
+@converts("ArgMax", "ArgMin")
+def index_of_extreme(node: Node, builder: Builder) -> Value:
     if node.flag("select_last_index"):
-        raise node.refuse("prefers the last of equal values", "leave out select_last_index")
+        raise Unfit("prefers the last of equal values", "leave out select_last_index")
     value = node.value()
     axis = axis_of(node.get("axis", 0), value.ndim)
     order = _ending_with(axis, range(value.ndim))  # The core could not transpose the indices afterwards.
     operands = [builder.arrange(value, order), builder.integers(value.ndim - 1)]
     indices = builder.add(
-        "ARG_MAX", operands, Tensor(builder.name, (), np.dtype(np.int64)), output_type="INT64"
+        f"ARG_{node.kind[3:].upper()}",
+        operands,
+        Tensor(builder.name, (), np.dtype(np.int64)),
+        output_type="INT64",
     )
     result = builder.restore(Value.of(indices).reshape((*indices.shape, 1)), order)
     return result if node.flag("keepdims", True) else result.reshape(_without(value.shape, {axis}))

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import helper
 
 from litenpu.compiler.rules import expect
-from litenpu.importers.onnx.builder import Builder, Operand, dtype_of
+from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, dtype_of
 from litenpu.importers.onnx.movement import distinct_axes
-from litenpu.importers.onnx.node import Node, converts
+from litenpu.importers.onnx.node import Node, Unfit, converts
 from litenpu.importers.onnx.values import Value
 
 _LITERALS = {
@@ -24,9 +24,7 @@ def literal(node: Node, builder: Builder) -> Operand:
     for name, dtype in _LITERALS.items():
         if name in node.attributes:
             return np.asarray(node.get(name), dtype)
-    raise node.refuse(
-        f"has {' and '.join(node.attributes) or 'no value'}", "give it a dense tensor of numbers"
-    )
+    raise Unfit(f"has {' and '.join(node.attributes) or 'no value'}", "give it a dense tensor of numbers")
 
 
 @converts("Identity")
@@ -37,7 +35,7 @@ def identity(node: Node, builder: Builder) -> Operand:
 @converts("Dropout")
 def dropout(node: Node, builder: Builder) -> Operand:
     if np.any(node.setting(2, default=False)):
-        raise node.refuse("has training_mode set", "call model.eval() before exporting")
+        raise Unfit("has training_mode set", "call model.eval() before exporting")
     node.ignore(1, "ratio", "seed")  # They serve training.
     return node.operand(0)
 
@@ -51,9 +49,15 @@ def cast(node: Node, builder: Builder) -> Operand:
     node.ignore("saturate", "round_mode")  # They serve 8-bit floats, which no computed value is.
     if not isinstance(source, Value):
         return source.astype(wanted)
-    if wanted != dtype_of(source):
-        raise node.refuse(f"turns {dtype_of(source)} into {wanted}", "export the model in float32 throughout")
-    return source
+    if wanted == dtype_of(source):
+        return source
+    if (
+        wanted in (np.float32, np.float16)
+        and builder.reveal(source).tensor.dtype == FLOAT
+        and not source.tensor.quantisation
+    ):
+        return builder.reveal(source)
+    raise Unfit(f"turns {dtype_of(source)} into {wanted}", "export the model in float32 throughout")
 
 
 @converts("Shape")
@@ -96,7 +100,7 @@ def squeeze(node: Node, builder: Builder) -> Operand:
     ones = [axis for axis, size in enumerate(source.shape) if size == 1]
     axes = distinct_axes(node.integers(1, "axes", ones), source.ndim)
     if ones and not axes:
-        raise node.refuse("has an empty list of axes, on which runtimes differ", "list them, or leave it out")
+        raise Unfit("has an empty list of axes, on which runtimes differ", "list them, or leave it out")
     return _reshape(source, [size for axis, size in enumerate(source.shape) if axis not in axes])
 
 
@@ -114,4 +118,4 @@ def transpose(node: Node, builder: Builder) -> Operand:
     source = node.operand(0)
     order = tuple(node.get("perm", reversed(range(source.ndim))))
     expect(sorted(order) == list(range(source.ndim)), f"{order} is no order of {source.ndim} axes")
-    return builder.transpose(source, order) if isinstance(source, Value) else source.transpose(order)
+    return builder.permute(source, order)

@@ -1,13 +1,10 @@
-"""Refuses, before anything is converted, the models whose operators LiteNPU does not know."""
+"""Refuses, before anything is converted, the files that LiteNPU cannot read as a whole."""
 
-import onnx
 from onnx import defs
 
 from litenpu.errors import InputError
 from litenpu.graph import MAX_OPERATORS
-from litenpu.importers.onnx.constants import EVALUATED
-from litenpu.importers.onnx.file import DOMAINS, OnnxFile
-from litenpu.importers.onnx.node import CONVERTERS
+from litenpu.importers.onnx.file import DOMAINS, OnnxFile, kind_of
 
 MAX_NODES = 5 * MAX_OPERATORS
 """QDQ and shape arithmetic take several nodes an operator."""
@@ -15,9 +12,6 @@ MAX_NODES = 5 * MAX_OPERATORS
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29
 """Before raising this, compare each converter with what the new opset changed in its operator."""
-
-_DATA_OPERANDS = {"Shape": 0, "Size": 0, "CastLike": 1}
-"""How many operands give their values. The others give only their shape or type."""
 
 
 def check_support(file: OnnxFile) -> None:
@@ -27,49 +21,17 @@ def check_support(file: OnnxFile) -> None:
         name = file.graph.sparse_initializer[0].values.name
         raise InputError(f"The constant {name!r} is a sparse initialiser; save it as a dense one.")
     _check_functions(file)
-    _check_operators(file)
-    _check_versions(file)
-
-
-def _name(node: onnx.NodeProto) -> str:
-    return str(node.op_type) if node.domain in DOMAINS else f"{node.domain}.{node.op_type}"
+    if any(node.domain in DOMAINS for node in file.graph.node):
+        _check_versions(file)
 
 
 def _check_functions(file: OnnxFile) -> None:
-    called = {_name(node) for node in file.graph.node if (node.domain, node.op_type) in file.functions}
+    called = {kind_of(node) for node in file.graph.node if (node.domain, node.op_type) in file.functions}
     if called:
         raise InputError(
             f"The model calls its own functions ({', '.join(sorted(called))}); "
             "expand them with onnx.inliner.inline_local_functions."
         )
-
-
-def _check_operators(file: OnnxFile) -> None:
-    """Name every operator that can neither run nor be computed from constants."""
-    computed = {each.name for each in file.graph.input} - {each.name for each in file.graph.initializer}
-    unknown = []
-    for node in file.graph.node:
-        kind = _name(node)
-        is_computed = not computed.isdisjoint(node.input[: _DATA_OPERANDS.get(kind)])
-        if is_computed:
-            computed.update(name for name in node.output if name)
-        if kind not in CONVERTERS and (is_computed or kind not in EVALUATED):
-            unknown.append(node)
-    if not unknown:
-        return
-    kinds, first = sorted({_name(node) for node in unknown}), unknown[0]
-    listed = ", ".join(kinds)
-    if any("QLinear" in kind or "Integer" in kind for kind in kinds):
-        raise InputError(
-            f"The model is quantised but not as QDQ, and uses {listed}; "
-            "use quantize_static with QuantFormat.QDQ."
-        )
-    place = f"the {_name(first)} that makes {next(iter(first.output), '')!r}"
-    detail = f": {place} works on computed values" if _name(first) in EVALUATED else f", first in {place}"
-    raise InputError(
-        f"The model uses {listed}, which LiteNPU cannot run{detail}; "
-        "replace that with operators from docs/onnx.md, or move it out of the model."
-    )
 
 
 def _check_versions(file: OnnxFile) -> None:

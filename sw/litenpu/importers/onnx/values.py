@@ -7,6 +7,9 @@ moves when an operator needs an order that the tensor does not have, which is at
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from litenpu.compiler.rules import Malformed
 from litenpu.graph import Tensor
 
@@ -48,7 +51,7 @@ class Value:
         """None if no view can do it, because an axis cuts across the runs."""
         if order == tuple(range(self.ndim)):
             return self
-        axes = self._runs_of_axes()
+        axes = self.runs_of_axes()
         if axes is None:
             return None
         runs = [run for axis in order for run in axes[axis]]
@@ -57,12 +60,24 @@ class Value:
     def stored_order(self) -> tuple[int, ...]:
         """An order of the axes in which the data need not move, or else the value's own order."""
         own = tuple(range(self.ndim))
-        views = [(order, self.try_transpose(order)) for order in (own, channels_last(self.ndim))]
+        falling = tuple(sorted(own, key=lambda axis: -(self.stride(axis) or self.size)))
+        views = [(order, self.try_transpose(order)) for order in (own, channels_last(self.ndim), falling)]
         free = [(order, view) for order, view in views if view and view.is_in_order]
         exact = [order for order, view in free if view.shape == self.tensor.shape]
-        return exact[0] if exact else free[-1][0] if free else own
+        usual = [order for order, _ in free if order in (own, channels_last(self.ndim))]
+        return exact[0] if exact else usual[-1] if usual else falling if free else own
 
-    def _runs_of_axes(self) -> list[list[Run]] | None:
+    def stride(self, axis: int) -> int | None:
+        """The distance between the axis's first two elements, if it has two and a view can tell."""
+        axes = self.runs_of_axes()
+        return axes[axis][-1][1] if axes and axes[axis] else None
+
+    def places(self) -> NDArray[np.int64]:
+        """Where each element lies in the flattened tensor."""
+        steps = np.ix_(*(np.arange(count) * stride for count, stride in self.runs))
+        return np.reshape(sum(steps, np.zeros((), np.int64)), self.shape)
+
+    def runs_of_axes(self) -> list[list[Run]] | None:
         pending, axes = list(reversed(self.runs)), []
         for length in self.shape:
             runs = []

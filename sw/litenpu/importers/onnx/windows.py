@@ -10,7 +10,7 @@ from litenpu.compiler.rules import Malformed, expect
 from litenpu.graph import Tensor
 from litenpu.importers.onnx.builder import Builder, check_shape
 from litenpu.importers.onnx.movement import pad
-from litenpu.importers.onnx.node import Node, converts
+from litenpu.importers.onnx.node import Node, Unfit, converts
 from litenpu.importers.onnx.values import Value, channels_last
 
 NHWC = channels_last(4)
@@ -55,7 +55,7 @@ class _Axis:
 def _as_2d(node: Node) -> Value:
     value = node.value()
     if value.ndim not in (3, 4):
-        raise node.refuse(f"works in {value.ndim - 2} dimensions", "use 1-D or 2-D layers")
+        raise Unfit(f"works in {value.ndim - 2} dimensions", "use 1-D or 2-D layers")
     return value if value.ndim == 4 else value.reshape((*value.shape[:2], 1, value.shape[2]))
 
 
@@ -84,7 +84,7 @@ def _auto_padded(node: Node, axes: list[_Axis]) -> list[_Axis]:
         axis.padded(0, 0) if mode == "VALID" else axis.same(lower=mode == "SAME_LOWER") for axis in axes
     ]
     if any(node.get("pads", ())) and padded != axes:
-        raise node.refuse(f"has pads that contradict its auto_pad {mode!r}", "give it only one of them")
+        raise Unfit(f"has pads that contradict its auto_pad {mode!r}", "give it only one of them")
     return padded
 
 
@@ -142,9 +142,9 @@ def transposed_convolution(node: Node, builder: Builder) -> Value:
     value, weights = _as_2d(node), _filters(node)
     axes = _auto_padded(node, _axes(node, value, node.constant(1).shape[2:]))
     if node.get("group", 1) != 1 or any(axis.dilation != 1 for axis in axes):
-        raise node.refuse("has groups or dilation", "use an upsampling and a convolution")
+        raise Unfit("has groups or dilation", "use an upsampling and a convolution")
     if node.get("auto_pad", "NOTSET").startswith("SAME") or node.get("output_shape"):
-        raise node.refuse("leaves its padding to auto_pad or output_shape", "export it with explicit pads")
+        raise Unfit("leaves its padding to auto_pad or output_shape", "export it with explicit pads")
     extras = [0, 0, *node.get("output_padding", [])][-2:]
     sizes = [
         (axis.size - 1) * axis.stride + axis.kernel - axis.before - axis.after + extra
@@ -167,7 +167,7 @@ def pool(node: Node, builder: Builder) -> Value:
     value = _as_2d(node)
     declared = _auto_padded(node, _axes(node, value, tuple(node.get("kernel_shape"))))
     if any(axis.dilation != 1 for axis in declared):
-        raise node.refuse("is dilated", "pool without dilation")
+        raise Unfit("is dilated", "pool without dilation")
     axes = [axis.rounded_up() for axis in declared] if node.flag("ceil_mode") else declared
     node.ignore("storage_order")  # It serves the output Indices.
     if node.flag("count_include_pad"):

@@ -88,10 +88,66 @@ class Sound(nn.Module):
         return self.layers(x)
 
 
+class Transformer(nn.Module):
+    """Patches and a class token, PyTorch's own encoder layer, and causal attention written by hand."""
+
+    shape = (2, 6, 6)
+
+    def __init__(self):
+        super().__init__()
+        self.patches = nn.Conv2d(2, 16, 2, 2)
+        self.token, self.places = nn.Parameter(torch.randn(1, 1, 16)), nn.Parameter(torch.randn(10, 16) / 4)
+        self.encoder = nn.TransformerEncoderLayer(16, 2, 24, activation="gelu", batch_first=True)
+        self.heads, self.norm, self.classes = nn.Linear(16, 48), nn.LayerNorm(16), nn.Linear(16, 8)
+
+    def forward(self, x):
+        x = self.patches(x).flatten(2).transpose(1, 2)
+        x = self.encoder(torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1) + self.places)
+        parts = self.heads(x).reshape(x.shape[0], 10, 3, 2, 8).permute(2, 0, 3, 1, 4).unbind()
+        seen = functional.scaled_dot_product_attention(*parts, is_causal=True)
+        return self.classes(self.norm(x + seen.transpose(1, 2).flatten(2)))
+
+
+class Recurrent(nn.Module):
+    """Stacked, two-way and single-step layers, from zeros and from a learnt state."""
+
+    shape = (5, 6)
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(6, 4, 2, batch_first=True, bidirectional=True)
+        self.gru, self.start = nn.GRU(8, 8, batch_first=True), nn.Parameter(torch.randn(1, 1, 8) / 2)
+        self.cell, self.classes = nn.LSTMCell(8, 8), nn.Linear(16, 5)
+
+    def forward(self, x):
+        x, _ = self.lstm(x)
+        x, last = self.gru(x, self.start.expand(-1, x.shape[0], -1).contiguous())
+        return self.classes(torch.cat([x[:, -2], self.cell(last.squeeze(0))[0]], 1))
+
+
+class Segmenter(nn.Module):
+    """A U-Net's shape, with each normalisation and both rules of bilinear resizing."""
+
+    shape = (3, 12, 10)
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.GroupNorm(2, 8), nn.Mish())
+        self.down = nn.Sequential(nn.Conv2d(8, 8, 3, 2, 1), nn.InstanceNorm2d(8, affine=True), nn.ELU(0.5))
+        self.up = nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
+        self.last = nn.Sequential(nn.Conv2d(16, 8, 3, padding=1), nn.Softplus(), nn.Conv2d(8, 6, 1))
+
+    def forward(self, x):
+        x = self.first(x)
+        y = self.up(self.down(x))
+        y = self.last(torch.cat([torch.maximum(x, y), y], 1))
+        return functional.interpolate(functional.normalize(y), (17, 15), mode="bilinear")
+
+
 def export(model, path, *, dynamo):
     open_batch = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
     example = (torch.rand(2, *model.shape),)
-    opset = None if dynamo else 13
+    opset = None if dynamo else 14 if isinstance(model, Transformer) else 13
     torch.onnx.export(
         model,
         example,
@@ -111,7 +167,7 @@ def export(model, path, *, dynamo):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for network in (Classic, Mobile, Dense, Sound):
+    for network in (Classic, Mobile, Dense, Sound, Transformer, Recurrent, Segmenter):
         model = network()
         for _ in range(30):  # Gives batch normalisation its statistics.
             model(torch.rand(8, *model.shape))
