@@ -135,8 +135,9 @@ class Cut:
     terms: tuple["Cut", ...] = ()
     """The rest of a split sum. Each term adds to what the one before left in the slots."""
     why: tuple[str, ...] = ()
-    weights: View | None = None
-    """Weight words that earlier cuts have written to DRAM. With them the sum includes Winograd's term."""
+    words: View | bytes | None = None
+    """Weight words as they are loaded: each group's, which earlier cuts have written to DRAM, or the same
+    bytes for all groups. With these, nothing takes Winograd's term off the sum."""
 
     @property
     def passes(self) -> list[range]:

@@ -14,6 +14,9 @@ from litenpu.graph import Operator, Tensor
 SMALLEST_IMAGE = 128
 """Elements that are worth a command of their own."""
 
+RECENT = 12
+"""Layers for which a broadcast operand is kept, as the mean of a normalisation is needed more than once."""
+
 
 def operand_views(operator: Operator, builder: Builder) -> tuple[View, View]:
     left, right = (builder.array(operator.input(position)) for position in (0, 1))
@@ -33,9 +36,12 @@ def spread(builder: Builder, operand: Array, output: Tensor) -> View:
     if buffer.data is not None:
         values = np.frombuffer(buffer.data, f"<i{itemsize}").reshape(own)
         return builder.constant(np.broadcast_to(values, shape)).view()
-    result = builder.temporary(itemsize, shape)
-    tile(builder, Array.dense(buffer, itemsize, own), result)
-    return result.view()
+    key = Array.dense(buffer, itemsize, own), shape
+    if key not in builder.spreads or len(builder.layers) > builder.spreads[key][0] + RECENT:
+        result = builder.temporary(itemsize, shape)
+        tile(builder, key[0], result)
+        builder.spreads[key] = len(builder.layers), result.view()
+    return builder.spreads[key][1]
 
 
 def outcomes(sums: Integers, scale: Scale) -> Integers:

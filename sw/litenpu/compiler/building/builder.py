@@ -32,6 +32,8 @@ class Builder:
         self.inner: dict[Tensor, Tensor] = {}
         self.bounds: dict[Buffer, tuple[int, int]] = {}
         """The least and the greatest that plain integers can be, where that says more than their type."""
+        self.spreads: dict[tuple[Array, tuple[int, ...]], tuple[int, View]] = {}
+        """Operands that have been broadcast to a shape, each with the number of layers until then."""
         self._functions: dict[Tensor, tuple[Tensor, Integers]] = {}
 
     def buffer(self, tensor: Tensor) -> Buffer:

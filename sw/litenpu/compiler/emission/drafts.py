@@ -54,7 +54,6 @@ class _Staged(NamedTuple):
     inputs: Inputs
     resume: bool
     hold: bool
-    uniform: bool
 
 
 def drafts(
@@ -80,7 +79,7 @@ def drafts(
                     inputs = feed(term, tile, starts[filled[starts[0]] % len(starts)], locations)
                     filled[starts[0]] += 1
                 resume, hold, last = number != terms[0][0], number != terms[-1][0], tile
-                yield _Staged(number, term, tile, inputs, resume, hold, is_uniform(cut.part))
+                yield _Staged(number, term, tile, inputs, resume, hold)
             terms.reverse()
 
     def visits(cut: Cut, rows: range) -> Iterator[tuple[range, _Staged]]:
@@ -128,7 +127,7 @@ def _bands(cut: Cut, rows: range) -> Iterator[range]:
 def _draft(
     layer: int, staged: _Staged, groups: range, blobs: Mapping[Target, Blob], target: Location, board: Board
 ) -> Draft:
-    _, cut, tile, inputs, resume, hold, uniform = staged
+    _, cut, tile, inputs, resume, hold = staged
     config, steps, window, scale, output = board.config, cut.steps, tile.window, tile.scale, tile.output
     moving = next((index for index in range(len(tile.inputs)) if index not in tile.broadcast), None)
     source = View(output.buffer, 0, 0, 0, 1, 0, 0) if moving is None else tile.inputs[moving]
@@ -144,7 +143,8 @@ def _draft(
     pixel_step = window.stride[X] * steps.pitch if pixels > 1 else 0
     height, row_stride = source.height // tile.images, window.stride[Y] if rows > tile.images else 0
     address = target.address(output) + groups.start * steps.width * output.itemsize
-    weight_bytes = blobs[Target.WEIGHTS].size if several and Target.WEIGHTS in blobs else 0
+    own_weights = several and Target.WEIGHTS in blobs and not isinstance(cut.words, bytes)
+    weight_bytes = blobs[Target.WEIGHTS].size if own_weights else 0
     command = Compute(
         # The loop nest
         rows=rows,
@@ -180,7 +180,7 @@ def _draft(
         pad_low=window.pad_value & 0xFF,
         pad_high=(scale.threshold or window.pad_value) >> 8 * (tile.itemsize - 1) & 0xFF,
         # From sums to results
-        uniform=uniform,
+        uniform=is_uniform(tile),
         rounding=scale.rounding,
         zero_point=scale.zero_point,
         low=scale.low,

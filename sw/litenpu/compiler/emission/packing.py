@@ -91,8 +91,9 @@ def pack_pass(cut: Cut, groups: range, config: Config) -> Packed:
         return _pack_weights(terms, groups, np.broadcast_to(scale.pick(channels).bias, len(channels)), config)
 
     def weights(index: int) -> dict[Target, Blob]:
-        if view := terms[index].weights:
-            return {Target.WEIGHTS: Blob(view.extent, lambda: Written(view))}
+        if (words := terms[index].words) is not None:
+            data = words if isinstance(words, bytes) else Written(words)
+            return {Target.WEIGHTS: Blob(len(data), lambda: data)}
         size = len(groups) * weight_words(terms[index].steps, groups) * config.macs
         origin = id(terms[index].part.weights), groups, size
         return {Target.WEIGHTS: Blob(size, lambda: packed()[0][terms[index]], origin)} if size else {}

@@ -90,7 +90,8 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
     rooms = [largest + max([largest, *(sum(map(memory.footprint, own)) for own in together)])]
     if len(drafts) <= SEARCH_LIMIT:
         rooms += [largest, *(memory.size >> shift for shift in range(8))]
-    for room in dict.fromkeys(min(room, memory.size) for room in rooms):
+    least = max((memory.footprint(data) for data in loads if not isinstance(data, bytes)), default=0)
+    for room in dict.fromkeys(min(max(room, least), memory.size) for room in rooms):
         free, resident = memory.size - room, []
         for data in sorted(ranked, key=lambda data: memory.footprint(data) <= room):
             if memory.footprint(data) <= free:

@@ -10,6 +10,7 @@ from litenpu.compiler.planning.grouping import Alone, Grouping, check_room
 from litenpu.compiler.planning.placement import Placement
 from litenpu.compiler.planning.pricing import check_count, computes
 from litenpu.compiler.planning.reorder import reorder
+from litenpu.compiler.planning.sequences import in_rows
 from litenpu.compiler.planning.sizing import Site
 from litenpu.compiler.planning.states import overtaken, updated_late
 from litenpu.errors import InputError
@@ -25,6 +26,7 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
     if fuse:
         outputs = {binding.buffer for binding in network.outputs} | {state.after for state in network.states}
         reorder(layers, outputs, board.config.cols)
+        layers = in_rows(layers, board.config)
         layers = divided(layers, outputs, board.config)
     layers = updated_late(layers, network.states)
     weights = sum(

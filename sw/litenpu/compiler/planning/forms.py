@@ -164,9 +164,6 @@ def _filling_the_array(name: str, layer: Layer, config: Config) -> Iterator[Form
         return
     if layer.depthwise:
         yield Form(f"{name}, in dense steps", [layer], Mode.DENSE)
-    is_line = weights.shape[1:] == (1, 1, layer.inputs[0].channels) and weights.shape[3] > config.rows
-    if is_line and (weights == weights[..., :1]).all():
-        yield Form(f"{name}, with one word of weights", [layer], Mode.EVEN)
     if np.logical_or.reduceat(weights != 0, range(0, len(weights), config.cols)).mean() < 0.95:
         yield Form(f"{name}, skipping zero weights", [layer], Mode.SPARSE)
     if layer.pool_mode or output.pixel_pitch != output.pixel_bytes or layer.window.dilation[X] > 1:

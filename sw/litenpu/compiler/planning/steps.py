@@ -32,8 +32,6 @@ class Mode(Enum):
     DENSE = auto()
     SPARSE = auto()
     """Dense, without the steps whose weights are all zero."""
-    EVEN = auto()
-    """Dense, for a kernel of 1x1 in which all of a channel's weights are equal. Its steps share words."""
 
 
 def step_elements(config: Config, itemsize: int, depthwise: bool = False) -> int:
@@ -59,8 +57,6 @@ def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config) -> Steps:
         return _without_weights(layer, width, pitch)
     if layer.depthwise and mode is Mode.NATURAL:
         return _depthwise(layer, width, pitch, config)
-    if mode is Mode.EVEN:
-        return _even(layer, width, pitch, config)
     return _dense(layer, width, pitch, config, mode is Mode.SPARSE)
 
 
@@ -261,19 +257,6 @@ def _dense(layer: Layer, width: int, pitch: int, config: Config, sparse: bool) -
     moved = ([r._replace(column=r.column + by) for r in own] for own, by in zip(lists, shifts, strict=True))
     runs = tuple(_bytes(_lengthened(own, count, step), itemsize) for own in moved)
     return Steps(width, pitch, False, runs, picks, step)
-
-
-def _even(layer: Layer, width: int, pitch: int, config: Config) -> Steps:
-    """One word serves all steps but a last one that is shorter."""
-    depth, elements = layer.inputs[0].channels, step_elements(config, layer.itemsize)
-    lengths = [min(elements, depth - at) for at in range(0, depth, elements)]
-    words = sorted(set(lengths))
-    runs = [Run(0, at * elements * layer.itemsize, 1, words.index(size)) for at, size in enumerate(lengths)]
-    picks = np.where(np.arange(elements) < np.array(words)[:, None], 0, -1)
-    runs, picks = _stacked([(runs, picks)] * plane_count(layer), depth)
-    return Steps(
-        width, pitch, False, (_bytes(runs, layer.itemsize),), [picks] * -(-layer.output.channels // width)
-    )
 
 
 def _lengthened(runs: list[Run], count: int, step: int) -> list[Run]:
