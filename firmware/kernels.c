@@ -1,6 +1,6 @@
-/* Softmax, log softmax and arg max, equal to TFLite Micro's. They are written for a CPU that multiplies and
- * shifts one bit a cycle: a fixed-point product is one instruction, and none is spent on a result that must
- * be 0. Qm.n is a value with n bits after the point. */
+/* Softmax, log softmax, arg max and L2 normalisation, equal to TFLite Micro's. They are written for a CPU
+ * that multiplies and shifts one bit a cycle: a fixed-point product is one instruction, and none is spent on
+ * a result that must be 0. Qm.n is a value with n bits after the point. */
 #include "kernels.h"
 
 #include <stdbool.h>
@@ -204,6 +204,32 @@ SMALL void log_softmax(const struct row *row, uint32_t total, const struct lnpu_
     }
 }
 
+/* The sum of squares is scaled by a power of 4 to lie from 1/4 to 1. Newton's steps in Q3.28 then approach
+ * its inverse root from below. */
+SMALL void normalise(const struct row *row)
+{
+    const int32_t zero = *(const int32_t *)row->tables;
+    uint32_t total = 0, root = 1u << 28;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        int32_t value = element(row->values, index, false) - zero;
+        total += value * value;
+    }
+    const uint32_t pairs = bit_length(total) / 2;
+    const uint32_t half = pairs > 13 ? rounding_shift(total, 2 * pairs - 26) : total << (26 - 2 * pairs);
+    for (int step = 0; step < 5 && total; step++) {
+        uint32_t cube = high_multiply(high_multiply(root, root), root) << 6;
+        root = (high_multiply(root, 3u << 27) - high_multiply(half, cube)) << 3;
+    }
+    const uint32_t factor = high_multiply(root, 1518500250), lift = pairs < 10 ? 1u << (10 - pairs) : 1;
+    for (uint32_t index = 0; index < row->kernel.depth; index++) {
+        int32_t value = element(row->values, index, false) - zero;
+        int32_t level = high_multiply_signed(value * (int32_t)lift, factor);
+        if (pairs > 10)
+            level = (((level - (level < 0)) >> (pairs - 11)) + 1) >> 1;
+        store(row->results, index, false, level > INT8_MAX ? INT8_MAX : level < INT8_MIN ? INT8_MIN : level);
+    }
+}
+
 /* Bytes that one row gives, or 0 if the parameters are not those of this kind of kernel. */
 static uint32_t result_bytes(uint32_t kind, const struct lnpu_kernel *kernel, uint32_t table_bytes)
 {
@@ -212,6 +238,8 @@ static uint32_t result_bytes(uint32_t kind, const struct lnpu_kernel *kernel, ui
         return 0;
     if (kind == LNPU_STEP_ARG_MAX)
         return out == 4 || out == 8 ? out : 0;
+    if (kind == LNPU_STEP_L2_NORMALIZATION)
+        return in == 1 && out == 1 && table_bytes >= 4 ? kernel->depth : 0;
     const bool tables_fit = table_bytes / 4 >= (in == 1 ? kernel->entries : LNPU_CURVE_POINTS);
     const bool known = kind == LNPU_STEP_SOFTMAX ? out == in || out == 2
                                                  : out == in && kind == LNPU_STEP_LOG_SOFTMAX;
@@ -250,6 +278,8 @@ int lnpu_run_kernel(uint32_t kind, const void *parameters, uint32_t parameter_by
         if (kind == LNPU_STEP_ARG_MAX) {
             ((uint32_t *)row.results)[out / 4 - 1] = 0;
             ((uint32_t *)row.results)[0] = position;
+        } else if (kind == LNPU_STEP_L2_NORMALIZATION) {
+            normalise(&row);
         } else {
             const uint32_t total = wide ? sum_int16(&row) : sum_int8(&row);
             if (is_log)

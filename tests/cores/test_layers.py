@@ -94,3 +94,19 @@ def test_graphs_on_other_arrays(array):
     bench = Bench(build(board.config, 128 if board.config == WIDE else 16), stalls=10)
     for seed in range(100, 160):
         assert_exact(random_graph(seed, dtype="int8" if seed % 3 else "int16", size=24), board, bench)
+
+
+@pytest.mark.parametrize(("port", "latency", "stalls"), [(16, 2, 0), (16, 150, 50), (128, 30, 50)])
+def test_weights_that_the_core_has_just_written(port, latency, stalls):
+    """A product's load of them follows the last write at once, and must not overtake it."""
+    g = GraphBuilder(latency)
+    queries, keys, values = (g.quantize(g.input(2, 13, 10)) for _ in range(3))
+    graph = g.graph(g.matmul(g.matmul(queries, keys, adj_y=True), values))
+    assert_exact(graph, BOARD, Bench(build(SMALL, port), stalls=stalls, latency=latency))
+
+
+def test_l2_normalisation_in_the_function_unit():
+    g = GraphBuilder()
+    graph = g.graph(g.operator("L2_NORMALIZATION", (g.input(40, 9),), g.tensor((40, 9), 1 / 128, 0)))
+    assert {verdict.place for verdict in check(graph, FOUR_LANES)} == {"core"}
+    assert_exact(graph, replace(BOARD, config=FOUR_LANES), Bench(build(FOUR_LANES, 16), stalls=20))

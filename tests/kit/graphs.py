@@ -200,6 +200,13 @@ class GraphBuilder:
         output = self.tensor(np.broadcast_shapes(left.shape, right.shape), scale * self.rng.uniform(0.6, 1.1))
         return self.operator(kind, (left, right), output, fused_activation_function=activation)
 
+    def matmul(self, left, right, adj_x=False, adj_y=False):
+        depth, rows = left.shape[-2:][:: 1 if adj_x else -1]
+        shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, right.shape[-1 - adj_y])
+        steps = math.sqrt(depth) * 256**left.dtype.itemsize * self.rng.uniform(0.5, 1)
+        output = self.tensor(shape, left.scale * right.scale * steps)
+        return self.operator("BATCH_MATMUL", (left, right), output, adj_x=adj_x, adj_y=adj_y)
+
     def unary(self, kind, source, **options):
         """A function of one input, with the output quantisation that TFLite demands of it, if any."""
         fixed = {

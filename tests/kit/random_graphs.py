@@ -76,7 +76,7 @@ def _binary(kind):
 
 def _reduce(g, x):
     kinds = ("MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN") if g.dtype == np.int8 else ("MEAN",)
-    return g.reduce(g.pick(*kinds), x, g.pick((1, 2), (1, 2), (2, 1), (1,), (2,), (3,)))
+    return g.reduce(g.pick(*kinds), x, g.pick((1, 2), (1, 2), (2, 1), (1,), (2,), (3,), (1, 3), (2, 3)))
 
 
 def _function(g, x):
@@ -127,6 +127,23 @@ def _transpose_conv(g, x):
     return g.transpose_conv(x, g.between(1, 20), kernel, stride, g.pick("SAME", "VALID"))
 
 
+def _batch_matmul(g, x):
+    adj_x, adj_y, columns = g.pick(False, False, True), g.pick(False, True), _channels(g)
+    if x.size > _LARGE:
+        return _function(g, x)
+    sizes = (x.shape[3 - adj_x], columns)[:: -1 if adj_y else 1]
+    other = g.pick(g.input, g.input, g.constant)(*g.pick(x.shape[:2], (), (1, 1)), *sizes)
+    return g.matmul(x, other, adj_x, adj_y)
+
+
+def _normalise(g, x):
+    if g.dtype == np.int8 and g.pick(True, False):
+        return g.operator("L2_NORMALIZATION", (x,), g.tensor(x.shape, 1 / 128, 0))
+    mean = g.reduce("MEAN", x, (3,))
+    output = g.tensor(x.shape, x.scale**2 * 256**g.dtype.itemsize / 3)
+    return g.operator("SQUARED_DIFFERENCE", (x, mean), output)
+
+
 LAYERS = {
     "conv": _conv,
     "grouped_conv": _grouped_conv,
@@ -147,6 +164,8 @@ LAYERS = {
     "resize": _resize,
     "transpose": lambda g, x: g.transpose(x, *g.pick((0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1, 3), (0, 3, 2, 1))),
     "transpose_conv": _transpose_conv,
+    "batch_matmul": _batch_matmul,
+    "normalise": _normalise,
     "softmax": lambda g, x: g.softmax(x) if x.shape[3] < 500 else x,
 }
 """Each takes a builder and an NHWC map, and gives another."""

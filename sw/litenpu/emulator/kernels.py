@@ -9,6 +9,7 @@ from litenpu.formats.fixed_point import (
     bit_length,
     high_multiply,
     integers,
+    inverse_root,
     logarithm,
     reciprocal,
     rounding_shift,
@@ -27,9 +28,16 @@ def run_kernel(kind: StepKind, parameters: bytes, source: bytes) -> bytes:
         result = rows.argmax(axis=1)
     elif kind == StepKind.SOFTMAX:
         result = (_softmax_int8 if header.input_bytes == 1 else _softmax_int16)(header, tables, distances)
+    elif kind == StepKind.L2_NORMALIZATION:
+        result = _normalise(rows - np.frombuffer(tables, "<i4", 1))
     else:
         result = _log_softmax(header, tables, distances)
     return bytes(result.astype(f"<i{header.output_bytes}").tobytes())
+
+
+def _normalise(rows: Integers) -> Integers:
+    multiplier, shift = inverse_root((rows * rows).sum(axis=1, keepdims=True))
+    return scale_twice(rows, multiplier, shift - 7).clip(-128, 127)
 
 
 def _interpolate(tables: bytes, number: int, positions: Integers) -> Integers:

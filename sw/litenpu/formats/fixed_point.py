@@ -111,3 +111,14 @@ def logarithm(values: Integers) -> Integers:
     excess = high_multiply(mean, series) + high_multiply(gap, _q31(2**0.25 / 4))
     fraction = high_multiply(rounding_shift(numerator, 6), reciprocal(excess))
     return 2 * (high_multiply(octaves, _q31(math.log(2))) + fraction)
+
+
+def inverse_root(values: Integers) -> tuple[Integers, Integers]:
+    """TFLite's multiplier and right shift for 1 / sqrt(value), by five of Newton's steps in Q3.28."""
+    pairs = (31 - bit_length(np.maximum(values, 2))) // 2 - 1
+    half, root = rounding_shift(values << 2 * pairs + 2 >> 3, 1), np.full_like(values, 1 << 28)
+    for _ in range(5):
+        cube = saturating_shift(high_multiply(high_multiply(root, root), root), 6)
+        root = saturating_shift(high_multiply(3 << 27, root) - high_multiply(half, cube), 3)
+    multiplier = high_multiply(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
+    return np.where(values > 1, multiplier, ONE), 31 + np.maximum(11 - pairs, 0)

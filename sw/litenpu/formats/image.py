@@ -23,6 +23,7 @@ class StepKind(IntEnum):
     SOFTMAX = 2
     ARG_MAX = 3
     LOG_SOFTMAX = 4
+    L2_NORMALIZATION = 5
 
 
 HEADER = Layout(

@@ -1,7 +1,7 @@
 """The parameters of the firmware's CPU kernels: a header, then the tables that it mentions.
 
 A distance is how far an element lies below the largest of its row. A multiplier and its shift round as
-`Rounding.TWICE` does.
+`Rounding.TWICE` does. L2_NORMALIZATION has one entry, which is the input's zero point.
 """
 
 from litenpu.formats.layout import Field, Layout

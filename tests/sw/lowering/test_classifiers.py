@@ -1,4 +1,4 @@
-"""SOFTMAX, LOG_SOFTMAX and ARG_MAX: as functions, and as kernels of the emulator and the firmware."""
+"""Operators on lines of values: as functions, and as kernels of the emulator and the firmware."""
 
 import ctypes
 import subprocess
@@ -142,3 +142,18 @@ def test_the_firmware_refuses_sizes_that_disagree(firmware):
         {"size": 9},
     ):
         assert firmware(**good | change) is None, change
+
+
+@pytest.mark.parametrize(
+    ("depth", "zero_point"), [(1, 0), (2, 5), (3, -128), (40, 127), (700, -9), (30_000, -128)]
+)
+def test_l2_normalisation(firmware, depth, zero_point):
+    """The rows' norms range from 0 to the largest."""
+    g, count = GraphBuilder(depth), min(600, 200_000 // depth)
+    x = g.input(count, depth, zero_point=zero_point)
+    graph = g.graph(g.operator("L2_NORMALIZATION", (x,), g.tensor(x.shape, 1 / 128, 0)))
+    spreads = np.geomspace(0.01, 3000, count)[:, None]
+    values = np.rint(np.abs(g.rng.normal(0, spreads, x.shape)) * g.rng.choice([-1, 1], (count, 1)))
+    values[-1], values[::7, ::2] = 255, -values[::7, ::2]
+    values = (values + zero_point).clip(-128, 127).astype(np.int8)
+    np.testing.assert_array_equal(results(firmware, graph, values), Oracle(graph).run([values])[0])

@@ -120,3 +120,13 @@ def test_extremes_of_scattered_axes():
     g = GraphBuilder()
     x = g.input(3, 4, 5, 6)
     assert_exact(g.graph(g.reduce("REDUCE_MAX", x, (0, 2)), g.reduce("REDUCE_MIN", x, (1, 3), False)))
+
+
+@pytest.mark.parametrize("scale", [1e-5, 8e-9, 1e-10])
+def test_the_mean_of_centred_values(scale):
+    """Keras's layer normalisation has it, and the converter gives it a scale of next to nothing."""
+    g = GraphBuilder()
+    x = g.input(9, 64, scale=0.2, zero_point=3)
+    values = np.full(x.shape, 3, np.int8)
+    values[:, 5] += np.arange(-4, 5, dtype=np.int8)
+    assert_exact(g.graph(g.operator("MEAN", (x, g.indices([1])), g.tensor((9,), scale, -1))), [[values]])

@@ -1,19 +1,23 @@
 """Products of matrices against TFLite Micro, on large and on tiny cores."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from litenpu.compiler import compile_forms, compile_graph
+from litenpu.compiler.prediction import predict
+from litenpu.formats.commands import Region
+from litenpu.graph import Graph
+from litenpu.importers import read_tflite
+from tests.kit.compare import assert_outputs
 from tests.kit.graphs import GraphBuilder
+from tests.kit.litert import run_litert
+from tests.kit.oracle import Oracle, sample_inputs
+from tests.kit.shared import shared_model
+from tests.kit.transformers import TransformerBuilder, transformer
+from tests.sw.planning.networks import CORES
 from tests.sw.planning.test_random import assert_matches_oracle, core_for, seeds
-
-
-def matmul(g, left, right, adj_x=False, adj_y=False):
-    depth, rows = left.shape[-2:][:: 1 if adj_x else -1]
-    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, right.shape[-1 - adj_y])
-    scale = left.scale * right.scale * math.sqrt(depth) * 256**g.dtype.itemsize * g.rng.uniform(0.5, 1)
-    return g.operator("BATCH_MATMUL", (left, right), g.tensor(shape, scale), adj_x=adj_x, adj_y=adj_y)
 
 
 def random_product(seed):
@@ -37,9 +41,64 @@ def random_product(seed):
         else:
             x = g.input(*shape, zero_point=zero)
             operands.append(g.quantize(x, scale=x.scale, zero_point=zero) if g.pick(False, True) else x)
-    return g.graph(matmul(g, *operands, *adjoint))
+    return g.graph(g.matmul(*operands, *adjoint))
 
 
-@pytest.mark.parametrize("seed", seeds(24, 600))
+@pytest.mark.parametrize("seed", seeds(18, 600))
 def test_random_product(seed):
     assert_matches_oracle(random_product(seed), core_for(seed), count=3)
+
+
+@pytest.mark.parametrize("zero_points", [(-128, -128), (127, -128), (127, 127)], ids=str)
+def test_long_sums_of_extremes(zero_points):
+    """The corrections then have four bytes, and each sum has several terms."""
+    g = GraphBuilder()
+    left, right = (
+        g.input(size, 900, zero_point=zero) for size, zero in zip((3, 18), zero_points, strict=True)
+    )
+    output = g.tensor((3, 18), left.scale * right.scale * 900 * 255)
+    graph = g.graph(g.operator("BATCH_MATMUL", (left, right), output, adj_y=True))
+    assert_matches_oracle(graph, CORES["default"], count=4)
+
+
+@pytest.mark.parametrize(
+    ("core", "sizes", "dtype"),
+    [
+        ("default", (21, 40, 5), "int8"),
+        ("25f", (70, 32, 2), "int8"),
+        pytest.param("default", (9, 24, 2), "int16", marks=pytest.mark.full),
+        pytest.param("default", (130, 128, 4), "int8", marks=pytest.mark.full),
+    ],
+    ids=str,
+)
+def test_transformers(core, sizes, dtype):
+    assert_matches_oracle(transformer(*sizes, dtype=dtype), CORES[core], count=1)
+
+
+def test_tokens_that_exceed_the_map_memory_cascade_through_a_normalisation():
+    g = TransformerBuilder()
+    graph = g.graph(g.layer_norm(g.input(1, 200, 192)))
+    assert compile_forms(graph, CORES["default"]).plan.sizes[Region.SCRATCH] == 0
+
+
+def each_result(graph, inputs):
+    """Every tensor, from one operator at a time, since TFLite Micro lacks GELU."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for operator in graph.operators:
+        maps = tuple(dict.fromkeys(tensor for tensor in operator.inputs if tensor in values))
+        alone, given = Graph(maps, operator.outputs, (operator,)), [values[tensor] for tensor in maps]
+        results = run_litert(alone, given) if operator.kind == "GELU" else Oracle(alone).run(given)
+        values |= zip(operator.outputs, results, strict=True)
+    return values
+
+
+@pytest.mark.full
+def test_the_keyword_transformer():
+    """Its output saturates, so each block's result is compared too."""
+    graph = read_tflite(shared_model("keyword_transformer_int8.tflite").read_bytes())
+    board, (inputs,) = CORES["default"], sample_inputs(graph, count=1)
+    assert predict(compile_graph(graph, board), board).warm < 500_000
+    expected = each_result(graph, inputs)
+    inner = [each.output for each in graph.operators if each.kind == "ADD" and each.output.shape[-1] > 1]
+    graph = replace(graph, outputs=(*graph.outputs, *inner))
+    assert_outputs(graph, [inputs], [[expected[tensor] for tensor in graph.outputs]])

@@ -36,7 +36,8 @@ Each row comes from the operator's record in `sw/litenpu/compiler/operators/`.
 
 ## The function unit
 
-`SOFTMAX`, `LOG_SOFTMAX`, `ARG_MAX` and `ARG_MIN` run in the core's [function unit](commands.md#functions).
+`SOFTMAX`, `LOG_SOFTMAX`, `L2_NORMALIZATION`, `ARG_MAX` and `ARG_MIN` run in the core's
+[function unit](commands.md#functions).
 In two cases they run on the CPU, which is many times slower. `litenpu check --board BOARD` says where.
 
 - The core has no such unit, like that of `ulx3s-25f`. It takes at least four lanes, and eight tables.

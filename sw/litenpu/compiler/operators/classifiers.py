@@ -88,7 +88,7 @@ def _gain(operator: Operator) -> float:
     return float(operator.input(0).scale * operator.options.get("beta", 1.0))
 
 
-def _lines(builder: Builder, kind: StepKind, source: Tensor, output: Tensor) -> Lines:
+def lines_of(builder: Builder, kind: StepKind, source: Tensor, output: Tensor) -> Lines:
     lines = builder.view(source)
     (results,) = builder.array(output, (1, *lines.size, output.size // math.prod(lines.size))).maps()
     return Lines(builder.name, kind, lines, results)
@@ -107,7 +107,7 @@ def _fits(layer: Layer, config: Config) -> bool:
     )
 
 
-def _emit(builder: Builder, lines: Lines, tables: bytes = b"", **fields: int) -> None:
+def emit_lines(builder: Builder, lines: Lines, tables: bytes = b"", **fields: int) -> None:
     """The layers for the function unit, or else the CPU's kernel with these parameters."""
     source, output = lines.source, lines.output
     if all(_fits(layer, builder.config) for layer in lines.layers):
@@ -123,14 +123,14 @@ def _emit(builder: Builder, lines: Lines, tables: bytes = b"", **fields: int) ->
 def softmax(operator: Operator, builder: Builder, terms: bytes = b"") -> None:
     """With `terms`, which are a `LOGARITHM`, it is the log softmax."""
     source, gain = operator.input(0), _gain(operator)
-    lines = _lines(builder, StepKind[operator.kind], source, operator.output)
+    lines = lines_of(builder, StepKind[operator.kind], source, operator.output)
     if source.dtype == np.int8:
         powers = _powers(gain)
         if terms:
             functions.log_softmax_int8(lines, powers, LOGARITHM.unpack(terms))
         else:
             functions.softmax_int8(lines, powers)
-        _emit(builder, lines, terms + powers.astype("<u4").tobytes(), entries=len(powers))
+        emit_lines(builder, lines, terms + powers.astype("<u4").tobytes(), entries=len(powers))
         return
     multiplier, shift = map(int, split_multiplier(gain / (10 / 65535)))
     scales.MODERATE_GAIN.require(shift >= 16)
@@ -140,7 +140,7 @@ def softmax(operator: Operator, builder: Builder, terms: bytes = b"") -> None:
         functions.log_softmax_int16(lines, curves, LOGARITHM.unpack(terms))
     else:
         functions.softmax_int16(lines, curves)
-    _emit(builder, lines, terms + np.array(points, "<i2").tobytes(), multiplier=multiplier, shift=shift)
+    emit_lines(builder, lines, terms + np.array(points, "<i2").tobytes(), multiplier=multiplier, shift=shift)
 
 
 def log_softmax(operator: Operator, builder: Builder) -> None:
@@ -216,12 +216,12 @@ def arg_max(operator: Operator, builder: Builder) -> None:
     assert transposition is not None
     operands = source, Tensor("order", order.shape, order.dtype, data=order)
     transposition(Operator("TRANSPOSE", operands, (turned,)), builder)
-    lines = _lines(builder, StepKind.ARG_MAX, turned, operator.output)
+    lines = lines_of(builder, StepKind.ARG_MAX, turned, operator.output)
     for own in {turned, source} - {operator.input(0)}:  # They are no tensors of the model.
         del builder.buffers[own]
     builder.bounds[builder.buffer(operator.output)] = 0, source.shape[axis] - 1
     functions.arg_max(lines)
-    _emit(builder, lines)
+    emit_lines(builder, lines)
 
 
 def _position(find: Callable[..., Any]) -> Record:

@@ -19,11 +19,8 @@ from litenpu.compiler.rules import Rule
 from litenpu.formats.fixed_point import (
     ONE,
     Integers,
-    bit_length,
-    high_multiply,
     integers,
-    rounding_shift,
-    saturating_shift,
+    inverse_root,
     scale_twice,
     split_multiplier,
 )
@@ -43,17 +40,6 @@ def _by_table(table: Callable[[Operator], Integers]) -> Callable[[Operator, Buil
 
 def _sampled(function: Callable[[Operator, Array], Any]) -> Callable[[Operator, Builder], None]:
     return _by_table(lambda op: sampling.table(partial(function, op), op.input(0), op.output))
-
-
-def inverse_root(values: Integers) -> tuple[Integers, Integers]:
-    """TFLite's multiplier and right shift for 1 / sqrt(value), by five of Newton's steps in Q3.28."""
-    pairs = (31 - bit_length(np.maximum(values, 2))) // 2 - 1
-    half, root = rounding_shift(values << 2 * pairs >> 1, 1), np.full_like(values, 1 << 28)
-    for _ in range(5):
-        cube = saturating_shift(high_multiply(high_multiply(root, root), root), 6)
-        root = saturating_shift(high_multiply(3 << 27, root) - high_multiply(half, cube), 3)
-    multiplier = high_multiply(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
-    return np.where(values > 1, multiplier, ONE), 31 + np.maximum(11 - pairs, 0)
 
 
 def _inverse_roots(operator: Operator) -> Integers:

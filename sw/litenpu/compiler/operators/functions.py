@@ -1,4 +1,4 @@
-"""Softmax, log softmax and arg max as programs of the function unit.
+"""Softmax, log softmax, arg max and L2 normalisation as programs of the function unit.
 
 They follow `emulator.kernels` and `formats.fixed_point` step by step, which say the same more plainly.
 """
@@ -120,6 +120,21 @@ def log_softmax_int16(lines: Lines, curves: Curves, terms: SimpleNamespace) -> N
     f = Program()
     f.each(VALUE, shift=LEVEL_BITS - 16 + 1, narrow=True)
     lines.finish(f, sums)
+
+
+def l2_normalisation(lines: Lines, zero_point: int) -> None:
+    """As `inverse_root`, whose shifts go by pairs of bits."""
+    f = Program()
+    total = f.each(ENTRY, key=-127, origin=TABLE_ENTRIES - 1, reduce=Reduce.SUM)
+    pairs = f.once(f.once(total, measure=True), right=1, factor=1)
+    half = f.once(total, factor=1 << 27, shift_by=f.once(pairs, lift=1))
+    root = f.once(1 << 28)
+    for _ in range(5):
+        cube = f.once(f.high(f.high(root, root), root), factor=2 << 6)
+        root = f.once(f.high(root, 3 << 27), right=f.high(half, cube), factor=2 << 3)
+    scaling: dict[str, Any] = {"factor": f.high(root, round(2**30.5)), "shift": 21, "shift_by": pairs}
+    f.each(VALUE, right=zero_point, **scaling, twice=True, narrow=True)
+    lines.finish(f, lines.source, table=(np.arange(-128, 128) - zero_point) ** 2)
 
 
 def _q31(real: float) -> int:

@@ -10,18 +10,33 @@ from litenpu.compiler.building.broadcast import look_up_pairs, operand_views, ou
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.scales import INT8_VALUES, limits, make_scale
 from litenpu.compiler.layers import Scale, View
-from litenpu.compiler.operators import ranges
+from litenpu.compiler.operators import functions, ranges
 from litenpu.compiler.operators.arithmetic import BINARY, Term, terms_of
+from litenpu.compiler.operators.classifiers import emit_lines, lines_of
 from litenpu.compiler.operators.form import FUSED, ROWS
 from litenpu.compiler.operators.ranges import Array, Range
 from litenpu.compiler.operators.record import INT8, Record, Values, plain
+from litenpu.compiler.rules import Rule
 from litenpu.formats.commands import Rounding
+from litenpu.formats.image import StepKind
 from litenpu.graph import Operator, Quantisation
 
 _HEADROOM = {1: 7, 2: 0}
 """Bits that TFLite shifts the operands of a squared difference left by, for each element size."""
 
 _LEAST_NORM = 1e-6
+_LONGEST_VECTOR = 2**31 // 255**2
+
+NO_ACTIVATION = Rule(
+    "it must have no fused activation",
+    "make that an operator of its own",
+    lambda operator: scales.activation_of(operator) == "NONE",
+)
+SHORT_VECTORS = Rule(
+    f"a vector must have at most {_LONGEST_VECTOR:,} elements",
+    "normalise it outside the model",
+    lambda operator: operator.input(0).shape[-1] <= _LONGEST_VECTOR,
+)
 
 
 def squared_difference(operator: Operator, builder: Builder) -> None:
@@ -69,6 +84,13 @@ def _subtract_int16(
     return [(builder.combine(parts, make_scale(-2 * high, 2 * third, 1, Rounding.ONCE, (0, third))), 3)]
 
 
+def l2_normalisation(operator: Operator, builder: Builder) -> None:
+    source = operator.input(0)
+    lines = lines_of(builder, StepKind.L2_NORMALIZATION, source, operator.output)
+    functions.l2_normalisation(lines, source.zero_point)
+    emit_lines(builder, lines, source.zero_point.to_bytes(4, "little", signed=True), entries=1)
+
+
 def _unit_lines(_: Operator, values: Array) -> Any:
     return values / np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), _LEAST_NORM)
 
@@ -89,5 +111,8 @@ RECORDS = {
         fixed={8: Quantisation((1 / 128,), (0,))},
         bound=lambda *_: Range(-1, 1),
         types=INT8,
+        rules=(NO_ACTIVATION, SHORT_VECTORS),
+        lower=l2_normalisation,
+        note="In some cases [on the CPU](#the-function-unit).",
     ),
 }
