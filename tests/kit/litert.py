@@ -5,11 +5,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tests.kit.writer import write_tflite
 
 
-def run_litert(graph, inputs):
-    """The list of outputs for a list of inputs."""
-    interpreter = Interpreter(
-        model_content=write_tflite(graph), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
+def run_litert(model, inputs):
+    """The list of outputs for a list of inputs. The model is a `Graph`, or the bytes of a `.tflite`."""
+    data = model if isinstance(model, bytes) else write_tflite(model)
+    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
     for port, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(port["index"], array)

@@ -35,7 +35,7 @@ class Box:
     """One thing that a detector found."""
 
     box: tuple[float, float, float, float]
-    """x0, y0, x1 and y1, in the pixels of the upright picture."""
+    """x0, y0, x1 and y1, in the pixels of the upright picture. Without a picture, in the model's units."""
     class_id: int
     score: float
 
@@ -63,9 +63,9 @@ class Candidates:
     classes: NDArray[Any]
     scores: NDArray[Any]
 
-    def boxes(self, placement: Placement, min_score: float, iou: float, most: int) -> tuple[Box, ...]:
+    def boxes(self, placement: Placement | None, min_score: float, iou: float, most: int) -> tuple[Box, ...]:
         """The best of those that show in the picture."""
-        pixels = placement.in_picture(self.corners)
+        pixels = placement.in_picture(self.corners) if placement else self.corners
         good = np.flatnonzero((self.scores >= min_score) & (pixels[:, 2:] > pixels[:, :2]).all(axis=1))
         kept = good[suppress(self.corners[good], self.scores[good], iou, most, self.classes[good])]
         return tuple(
@@ -88,7 +88,7 @@ class Ssd:
     def class_count(self) -> int:
         return int(self.operator.options.get("num_classes", 0))
 
-    def boxes(self, outputs: Outputs, placement: Placement, limits: Limits) -> tuple[Box, ...]:
+    def boxes(self, outputs: Outputs, placement: Placement | None, limits: Limits) -> tuple[Box, ...]:
         corners, classes, scores, _ = (outputs[self.graph.outputs.index(t)] for t in self.operator.outputs)
         # The rows past the count have no area, and so do not show.
         found = Candidates(corners.reshape(-1, 4)[:, [1, 0, 3, 2]], classes.ravel(), scores.ravel())
@@ -102,25 +102,25 @@ class Yolo:
     """Output `index` is a table with one box for each index of `axis`, of which `fields` numbers matter."""
 
     graph: Graph
-    frame: Frame
     index: int
     layout: str
     axis: int
     fields: int
 
     @classmethod
-    def of(cls, graph: Graph, frame: Frame, layout: str | None) -> "Yolo":
+    def of(cls, graph: Graph, frame: Frame | None, layout: str | None) -> "Yolo":
         """With no `layout`, the table's shape tells it."""
         shapes = [squeezed(tensor.shape) for tensor in graph.outputs]
         # A segmenting YOLO adds a map of prototypes, and a weight for each to every box.
         has_prototypes = len(shapes) == 2 and any(len(s) == 3 and _MASK_WEIGHTS in s[::2] for s in shapes)
         extra = _MASK_WEIGHTS if has_prototypes else 0
         for index, shape in enumerate(shapes):
-            for name, axis in _readings(shape, frame) if len(shape) == 2 else ():
+            is_map = frame is not None and shape == (frame.height, frame.width)
+            for name, axis in _readings(shape, frame) if len(shape) == 2 and not is_map else ():
                 fields = shape[1 - axis] - extra
                 fits = fields == _FINISHED[1] if name == "yolov10" else fields > _FIELDS_BEFORE_CLASSES[name]
                 if fits and layout in (None, name):
-                    found = cls(graph, frame, index, name, axis, fields)
+                    found = cls(graph, index, name, axis, fields)
                     found._announce(shape[axis])
                     return found
         raise InputError(
@@ -129,7 +129,8 @@ class Yolo:
         )
 
     def _announce(self, count: int) -> None:
-        classes = "" if self.class_count is None else f" with {self.class_count} class scores each"
+        plural = "" if self.class_count == 1 else "es"
+        classes = "" if self.class_count is None else f" and {self.class_count} class{plural}"
         log.info("Output %d is read as %s's: %d boxes%s.", self.index, self.layout, count, classes)
         tensor = self.graph.outputs[self.index]
         if tensor.quantisation and tensor.scale > _COARSE_STEP:
@@ -144,13 +145,12 @@ class Yolo:
         """None where the table holds class numbers."""
         return None if self.layout == "yolov10" else self.fields - _FIELDS_BEFORE_CLASSES[self.layout]
 
-    def boxes(self, outputs: Outputs, placement: Placement, limits: Limits) -> tuple[Box, ...]:
+    def boxes(self, outputs: Outputs, placement: Placement | None, limits: Limits) -> tuple[Box, ...]:
         table = np.moveaxis(real_values(outputs, self.graph, self.index).squeeze(), self.axis, 0)
         places, rest = table[:, :4].astype(np.float64), table[:, 4 : self.fields]
-        size = np.tile([self.frame.width, self.frame.height], 2)
         # Boxes cover the input, so their numbers reach either about 1 or about its size.
-        if places.max() > math.sqrt(size.max()):
-            places /= size
+        if placement and places.max() > math.sqrt(max(placement.frame)):
+            places /= placement.frame * 2
         if self.layout == "yolov10":
             found, usual_iou = Candidates(places, np.rint(rest[:, 1]), rest[:, 0]), math.inf
         else:
@@ -160,6 +160,11 @@ class Yolo:
                     "give a detector whose scores are in 0..1, without key points or angles."
                 )
             scores = rest[:, 1:] * rest[:, :1] if self.layout == "yolov5" else rest
+            if np.median(scores) > MIN_SCORE:
+                log.warning(
+                    "Most boxes score highly in most classes, so these may be key points, or the model "
+                    "untrained; give a detector, or name its layout, as in --decode yolov5."
+                )
             centres, halves = places[:, :2], places[:, 2:] / 2
             corners = np.hstack([centres - halves, centres + halves])
             found, usual_iou = Candidates(corners, scores.argmax(axis=1), scores.max(axis=1).clip(0, 1)), IOU
@@ -168,12 +173,16 @@ class Yolo:
         return found.boxes(placement, min_score, iou, limits.max_boxes or MAX_BOXES)
 
 
-def _readings(shape: tuple[int, ...], frame: Frame) -> Iterator[tuple[str, int]]:
+def _cell_counts(frame: Frame) -> Iterator[int]:
+    for strides in _STRIDES:
+        yield sum(math.ceil(frame.height / each) * math.ceil(frame.width / each) for each in strides)
+
+
+def _readings(shape: tuple[int, ...], frame: Frame | None) -> Iterator[tuple[str, int]]:
     """Layouts, each with the axis of its boxes, from the likeliest down. v8 exports columns and v5 rows."""
     usual = [("yolov8", 1), ("yolov5", 0), ("yolov8", 0), ("yolov5", 1)]
-    for strides in _STRIDES:
-        cells = sum(math.ceil(frame.height / each) * math.ceil(frame.width / each) for each in strides)
-        yield from ((name, axis) for name, axis in usual if shape[axis] == _BOXES_A_CELL[name] * cells)
+    for cells in _cell_counts(frame) if frame else ():
+        yield from ((name, axis) for name, axis in usual[:-1] if shape[axis] == _BOXES_A_CELL[name] * cells)
     if shape == _FINISHED:
         yield "yolov10", 0
     yield from ((name, axis) for name, axis in usual if shape[axis] == max(shape))

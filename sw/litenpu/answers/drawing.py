@@ -60,7 +60,7 @@ def _tag(picture: Image.Image, number: int, names: Sequence[str], figure: str, x
     """A class's name and a figure on one line, moved into the picture if need be."""
     name = " ".join(name_of(number, names).split())
     name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
-    text, height = f" {name} {figure}".rstrip() + " ", _tag_height(picture)
+    text, height = f" {name}: {figure} " if figure else f" {name} ", _tag_height(picture)
     font, pen = ImageFont.load_default(height * 0.8), ImageDraw.Draw(picture)
     width = round(pen.textlength(text, font))
     x, y = max(0, min(x, picture.width - width)), max(0, y)

@@ -93,6 +93,10 @@ class Segmenter:
             return self.shape[self.class_axis]
         return None if self.holds == "classes" else 2
 
+    @property
+    def has_threshold(self) -> bool:
+        return self.holds in ("probabilities", "logits")
+
     def mask(self, outputs: Outputs, placement: Placement, min_score: float | None) -> Mask:
         """Scores are enlarged before they are compared, which gives smooth edges."""
         values = real_values(outputs, self.graph, self.index).reshape(self.shape).astype(np.float32)

@@ -32,7 +32,9 @@ def as_record(answer: Answer, names: Sequence[str]) -> Record:
             for r in regions(answer.mask)
         ]
     if answer.peak is not None:
-        record |= {"peak": answer.peak, "peak_seconds": answer.peak_seconds, "steps": len(answer.steps)}
+        step = next(number for number, each in enumerate(answer.steps) if each is answer.result)
+        record |= {"peak": answer.peak, "peak_seconds": answer.peak_seconds}
+        record |= {"peak_step": step, "steps": len(answer.steps)}
     return record
 
 
@@ -61,9 +63,10 @@ def as_lines(
     if answer.scores or outputs[0].size == 1:
         summary.append(f"class {answer.class_id}" + (f" ({record['name']})" if "name" in record else ""))
     if "peak" in record:
-        summary.append(
-            f"peak {answer.peak:.3f} at {answer.peak_seconds:.2f} s, in one of {record['steps']} steps"
+        when = (
+            f"step {record['peak_step']}" if answer.peak_seconds is None else f"{answer.peak_seconds:.2f} s"
         )
+        summary.append(f"peak {answer.peak:.3f} at {when} ({record['steps']:,} steps)")
     yield ", ".join([*summary, cycles])
     yield from (row(f"{item['score']:.4f}", item) for item in record.get("top", ()))
     for index in range(1 if answer.scores or gives_class(graph) else 0, len(outputs)):

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from litenpu.answers.boxes import LAYOUTS, Box, Limits, Ssd, Yolo
-from litenpu.answers.classes import class_count, class_of, class_scores, real_values
+from litenpu.answers.classes import class_count, class_of, class_scores, has_one_score, real_values
 from litenpu.answers.drawing import draw_boxes, draw_class, draw_mask
 from litenpu.answers.masks import Mask, Segmenter
 from litenpu.client.session import Result
@@ -32,7 +33,7 @@ class Answer:
     """Every inference, in order."""
     class_id: int
     scores: tuple[float, ...]
-    """One for each class, or none if the model is no classifier."""
+    """One for each class, or none if the model is no classifier. Over several steps, its highest."""
     boxes: tuple[Box, ...] | None = None
     """A detector's, best first."""
     mask: Mask | None = None
@@ -41,6 +42,8 @@ class Answer:
     """A streaming model's highest score."""
     peak_seconds: float | None = None
     """How much of the recording it had heard when it first gave that score."""
+    seconds: tuple[float, ...] = field(default=(), repr=False)
+    """How much of the recording it had heard at each step."""
     _picture: Callable[[], Image.Image] | None = field(default=None, repr=False)
 
     def draw(self, names: Sequence[str] = ()) -> Image.Image:
@@ -67,20 +70,10 @@ class Decoder:
             raise InputError(f"There is no decoder {decode!r}; choose one of {', '.join(DECODERS)}.")
         self.graph, self.limits = graph, limits
         frame = next(filter(None, map(Frame.of, graph.inputs)), None)
-        size = (frame.width, frame.height) if frame else (1, 1)
-        self._unmoved = Placement.of(size, size)
-        self.reads: Ssd | Yolo | Segmenter | None = None if decode == "mask" else Ssd.of(graph)
-        if decode and not self.reads:
-            if frame is None:
-                raise InputError(
-                    "The model takes no picture to place boxes or a mask in; leave out --decode."
-                )
-            layout = decode if decode in LAYOUTS else None
-            self.reads = Segmenter.of(graph, frame) if decode == "mask" else Yolo.of(graph, frame, layout)
-        if not self.reads and limits != Limits():
-            raise InputError(
-                "--min-score, --iou and --max-boxes apply to boxes and masks; pass --decode too."
-            )
+        size = (frame.width, frame.height) if frame else None
+        self._unmoved = Placement.of(size, size) if size else None
+        self.reads = _reads(graph, frame, decode)
+        _check_limits(self.reads, limits)
 
     @property
     def can_draw(self) -> bool:
@@ -98,19 +91,46 @@ class Decoder:
         return read_names(path, count)
 
     def answer(self, reading: Reading, results: Sequence[Result]) -> Answer:
-        peaks = [float(real_values(each.outputs, self.graph).max()) for each in results if reading.seconds]
+        streams = bool(reading.seconds) or len(results) > 1
+        peaks = [float(real_values(each.outputs, self.graph).max()) for each in results if streams]
         step = peaks.index(max(peaks)) if peaks else 0
         outputs, placement, reads = results[step].outputs, reading.placement or self._unmoved, self.reads
+        # A single score stands for two classes, and the other's highest would say nothing.
+        scored = [results[step]] if has_one_score(self.graph) else results
+        scores = [class_scores(each.outputs, self.graph) for each in scored if not reads]
         return Answer(
             results[step],
             tuple(results),
             class_of(outputs, self.graph),
-            () if reads else tuple(class_scores(outputs, self.graph)),
+            tuple(np.max(scores, axis=0).tolist()) if scores else (),
             boxes=reads.boxes(outputs, placement, self.limits) if isinstance(reads, Ssd | Yolo) else None,
             mask=reads.mask(outputs, placement, self.limits.min_score)
-            if isinstance(reads, Segmenter)
+            if isinstance(reads, Segmenter) and placement
             else None,
             peak=peaks[step] if peaks else None,
-            peak_seconds=reading.seconds[step] if peaks else None,
+            peak_seconds=reading.seconds[step] if reading.seconds else None,
+            seconds=tuple(reading.seconds),
             _picture=reading.picture,
         )
+
+
+def _reads(graph: Graph, frame: Frame | None, decode: str | None) -> Ssd | Yolo | Segmenter | None:
+    ssd = Ssd.of(graph)
+    if decode != "mask":
+        return ssd or (Yolo.of(graph, frame, decode if decode in LAYOUTS else None) if decode else None)
+    if ssd:
+        raise InputError("The model is an SSD, which gives boxes and no mask; leave out --decode.")
+    if frame is None:
+        raise InputError("The model takes no picture to lay a mask on; leave out --decode.")
+    return Segmenter.of(graph, frame)
+
+
+def _check_limits(reads: Ssd | Yolo | Segmenter | None, limits: Limits) -> None:
+    """Refuse one that would have no effect."""
+    if reads is None and limits != Limits():
+        raise InputError("--min-score, --iou and --max-boxes apply to boxes and masks; pass --decode too.")
+    if isinstance(reads, Segmenter):
+        if limits != Limits(limits.min_score):
+            raise InputError("--iou and --max-boxes apply to boxes; leave them out for a mask.")
+        if limits.min_score is not None and not reads.has_threshold:
+            raise InputError("Each pixel of this mask takes its best class; leave out --min-score.")

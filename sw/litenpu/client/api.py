@@ -76,14 +76,18 @@ class Model:
         min_score: float | None = None,
         iou: float | None = None,
         max_boxes: int | None = None,
+        rate: int | None = None,
     ) -> Answer:
         """Do as `litenpu run` does with one INPUT: a file, a Pillow image or an array.
 
         `decode` is "yolo" for boxes or "mask". A streaming model steps through a recording, from its start.
+        With a `rate` in Hz, the array is a recording's samples.
         """
         self._npu._check_open()
         decoder = Decoder(self._session.image.graph, decode, Limits(min_score, iou, max_boxes))
-        if isinstance(source, Image.Image):
+        if rate is not None:
+            reading = self._reader.open_sound(np.asarray(source), rate)
+        elif isinstance(source, Image.Image):
             upright = ImageOps.exif_transpose(source)
             reading = self._reader.open_picture(lambda: upright)
         elif isinstance(source, str | os.PathLike):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,18 @@ def open_dataset(path: Path, reader: Reader, ignore: Collection[Path] = ()) -> D
 
 
 def open_steps(path: Path, reader: Reader) -> Dataset:
-    """As `open_dataset`, but each step that a streaming model takes through a recording is a sample."""
+    """As `open_dataset`, but each step that a model with state takes through a file is a sample."""
     dataset = open_dataset(path, reader)
-    if not (dataset.files and reader.features and reader.has_state):
+    if not (dataset.files and reader.has_state):
         return dataset
-    steps = [(file, step) for file in dataset.files for step in reader.open(file).steps]
-    return Dataset(len(steps), lambda index: steps[index][1], lambda index: str(steps[index][0]))
+    read = lru_cache(maxsize=1)(reader.open)
+    places = [(file, step) for file in dataset.files for step in range(len(read(file).steps))]
+
+    def sample(index: int) -> Sample:
+        file, step = places[index]
+        return read(file).steps[step]
+
+    return Dataset(len(places), sample, lambda index: str(places[index][0]))
 
 
 def of_rows(arrays: Sequence[NDArray[Any]], reader: Reader) -> Dataset:

@@ -19,7 +19,7 @@ from litenpu.inputs.features import Features, likely_kind
 from litenpu.inputs.fitting import fit, in_order, squeezed
 from litenpu.inputs.pictures import DIGIT, Frame, Pixels, as_rgb, decode
 from litenpu.inputs.placement import Placement
-from litenpu.inputs.sound import decode_sound, is_sound
+from litenpu.inputs.sound import as_sound, decode_sound, is_sound
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _RESIZED = {"stretch": "stretched to", "crop": "scaled and cropped to", "pad": "
 
 @dataclass(frozen=True)
 class Reading:
-    """One INPUT. Only a recording for a streaming model has several steps."""
+    """One INPUT. It has several steps only for a model with state."""
 
     steps: Sequence[Sample]
     is_recording: bool = False
@@ -64,11 +64,8 @@ class Reader:
         return cls(graph.inputs, pixels, features, has_state=bool(graph.states))
 
     def read(self, path: Path) -> Sample:
-        """The sample in a file that holds one."""
-        first, *others = self.open(path).steps
-        if others:
-            raise InputError(f"{path} makes {len(others) + 1} steps of the model; give those as a .npy file.")
-        return first
+        """A file's first step."""
+        return self.open(path).steps[0]
 
     def open(self, path: Path) -> Reading:
         """A picture, a recording, a `.npy`, a `.npz` or a raw file."""
@@ -81,12 +78,15 @@ class Reader:
             if is_numpy(data):
                 return self.open_arrays(in_order(read_arrays(data), self.tensors))
             if is_sound(path, data):
-                return self._open_sound(data)
+                return self.open_sound(*decode_sound(data))
             return self.open_picture(lambda: decode(read_file(path, MAX_DATA_BYTES)))
 
     def open_arrays(self, arrays: Sequence[NDArray[Any]]) -> Reading:
         if len(arrays) == 1 and _is_pixels(arrays[0], self._only_input()):
             return self.open_picture(lambda: self._as_picture(arrays[0], self.tensors[0]))
+        if self.has_state and _are_steps(arrays, self.tensors):
+            self._say("The first axis is taken as the model's steps.")
+            return Reading([self.convert(step) for step in zip(*arrays, strict=True)])
         return Reading([self.convert(arrays)])
 
     def open_picture(self, load: Callable[[], Image.Image]) -> Reading:
@@ -96,16 +96,20 @@ class Reader:
 
         tensor, picture = self._only_input(), load()
         placement = self.pixels.place(picture, _frame(tensor))
+        self._say_if_no_recording()
         return Reading([[self._from_picture(picture, tensor)]], placement=placement, picture=shown)
 
-    def _open_sound(self, data: bytes) -> Reading:
+    def open_sound(self, samples: NDArray[Any], rate: int) -> Reading:
         tensor = self._only_input()
         if self.features is None:
             raise InputError(
                 "A recording needs the features that the model was trained on; pass --features "
                 f"(in Python, features=), which for this input may be {likely_kind(tensor)}."
             )
-        steps, seconds = self.features.steps(decode_sound(data, self._say), tensor, self.has_state, self._say)
+        if self.pixels != Pixels():
+            self._say("--mean, --std and --resize apply to pictures only.")
+        sound = as_sound(samples, rate, self._say)
+        steps, seconds = self.features.steps(sound, tensor, self.has_state, self._say)
         return Reading([[step] for step in steps], is_recording=True, seconds=seconds)
 
     def _only_input(self) -> Tensor:
@@ -122,6 +126,7 @@ class Reader:
 
     def convert(self, arrays: Sequence[NDArray[Any]], *, pad_digits: bool = False) -> Sample:
         """The sample for one array an input. uint8 arrays are pixels, unless that is the input's type."""
+        self._say_if_no_recording()
         pairs = zip(arrays, self.tensors, strict=True)
         return [self._from_array(array, tensor, pad_digits) for array, tensor in pairs]
 
@@ -169,10 +174,21 @@ class Reader:
             "give an array of that shape, or pass --resize for rows of pixels."
         )
 
+    def _say_if_no_recording(self) -> None:
+        if self.features:
+            self._say("--features applies to recordings only.")
+
     def _say(self, note: str) -> None:
         if note not in self._said:
             self._said.add(note)
             log.info("%s", note)
+
+
+def _are_steps(arrays: Sequence[NDArray[Any]], tensors: Sequence[Tensor]) -> bool:
+    """Whether each has one more axis than its input, and all of these are as long."""
+    counts = {array.shape[0] if array.ndim else 0 for array in arrays}
+    shapes = [squeezed(array.shape[1:]) for array in arrays]
+    return len(counts) == 1 and min(counts) > 1 and shapes == [squeezed(each.shape) for each in tensors]
 
 
 def _is_pixels(array: NDArray[Any], tensor: Tensor) -> bool:

@@ -65,7 +65,7 @@ def output_shapes(operator: Operator) -> list[Shape]:
         _check_operand(operator.optional(position), operand, f"operand {position}", record)
     alike = record.maps(operator) if record.converts else [*record.maps(operator), *operator.outputs]
     types = sorted({tensor.dtype.name for tensor in alike})
-    expect(len(types) <= 1, f"it mixes {' and '.join(types)}")
+    expect(len(types) <= 1 or record.place == "host", f"it mixes {' and '.join(types)}")
     for name in dict.fromkeys((*operator.options, *record.options)):
         expect(name in record.options, f"it has the unknown option {name!r}")
         value = operator.options.get(name)
