@@ -16,6 +16,8 @@
 #define CORE_BUSY (1u << CSR_NPU_STATUS_BUSY_OFFSET)
 #define CORE_DONE (1u << CSR_NPU_EV_PENDING_DONE_OFFSET)
 
+#define CORE_INLINE static inline __attribute__((always_inline))
+
 /* Keeps the compiler from moving a load or a store past this point. */
 #define core_fence() __asm__ volatile("" ::: "memory")
 
@@ -50,22 +52,13 @@ static inline uint32_t core_fault(uint32_t status)
     return status >> CSR_NPU_STATUS_FAULT_OFFSET & ((1u << CSR_NPU_STATUS_FAULT_SIZE) - 1);
 }
 
-/* LNPU_BUSY, or how the last program ended. */
-static inline int core_status(void)
-{
-    uint32_t status = npu_status_read();
-    if (status & CORE_BUSY)
-        return LNPU_BUSY;
-    return core_fault(status) == LNPU_FAULT_NONE ? LNPU_OK : LNPU_CORE_FAULT;
-}
-
 static inline int core_wait(uint32_t polls)
 {
-    int status;
-    while ((status = core_status()) == LNPU_BUSY)
+    uint32_t status;
+    while ((status = npu_status_read()) & CORE_BUSY)
         if (--polls == 0)
             return LNPU_TIMEOUT;
-    return status;
+    return core_fault(status) == LNPU_FAULT_NONE ? LNPU_OK : LNPU_CORE_FAULT;
 }
 
 /* Starts the program at `offset` in the image region. */

@@ -18,7 +18,9 @@ static struct {
     const void *input;
     void *output;
     struct lnpu_debug debug;
-    uint32_t started, step, program_bytes, traced;
+    const struct lnpu_step *step, *end;
+    const struct lnpu_step *cut; /* the step of which only a part runs, or NULL */
+    uint32_t started, traced;
 } run;
 
 static const struct lnpu_debug whole_run = {.last_step = LNPU_ALL_STEPS};
@@ -138,67 +140,58 @@ int lnpu_verify(struct lnpu_model *model)
     return status == LNPU_OK && crc != model->cpu_crc ? LNPU_CORRUPT_IMAGE : status;
 }
 
-static int run_kernel(const struct lnpu_model *model, const struct lnpu_step *step, const void *input,
-                      void *output)
+/* Apart, so that steps of the core need not save its registers. */
+__attribute__((noinline)) static int run_kernel(const struct lnpu_model *model, const struct lnpu_step *step)
 {
     uint8_t *scratch = model->work + LNPU_DRIVER_BYTES;
     const uint8_t *const regions[] = {
         [LNPU_REGION_IMAGE] = model->image,
         [LNPU_REGION_SCRATCH] = scratch,
-        [LNPU_REGION_INPUT] = input,
-        [LNPU_REGION_OUTPUT] = output,
+        [LNPU_REGION_INPUT] = run.input,
+        [LNPU_REGION_OUTPUT] = run.output,
     };
-    uint8_t *destination = step->destination_region == LNPU_REGION_OUTPUT ? output : scratch;
+    uint8_t *destination = step->destination_region == LNPU_REGION_OUTPUT ? run.output : scratch;
+    core_flush_caches();
     int refused = lnpu_run_kernel(step->kind, model->image + step->offset, step->size,
                                   regions[step->source_region] + step->source, step->source_bytes,
                                   destination + step->destination, step->destination_bytes);
     return refused ? LNPU_KERNEL_FAILED : LNPU_OK;
 }
 
-/* Takes the steps from run.step on. Gives LNPU_BUSY once it has started a program. */
-static int take_steps(struct lnpu_model *model)
+/* Takes the steps from `step` on. Gives LNPU_BUSY once it has started a program. */
+CORE_INLINE int take_steps(struct lnpu_model *model, const struct lnpu_step *step)
 {
-    const struct lnpu_debug *debug = &run.debug;
-    const struct lnpu_step *step = steps_of(model) + run.step;
-    for (; run.step < model->header.step_count && run.step <= debug->last_step; run.step++, step++) {
+    int status = LNPU_OK;
+    for (const struct lnpu_step *end = run.end; step != end; step++) {
         uint32_t kind = step->kind;
         if (kind > LNPU_STEP_CORE) {
-            core_flush_caches();
-            int status = run_kernel(model, step, run.input, run.output);
-            if (status != LNPU_OK)
-                return status;
+            if ((status = run_kernel(model, step)) != LNPU_OK)
+                break;
             continue;
         }
-        uint32_t bytes = run.step == debug->last_step ? debug->program_bytes : step->size;
-        if (debug->trace_bytes) {
-            if (!lnpu_within(run.traced, bytes, debug->trace_bytes))
-                return LNPU_TOO_SMALL;
-            core_set_region(trace, (uint8_t *)debug->trace + run.traced, bytes);
+        uint32_t bytes = step == run.cut ? run.debug.program_bytes : step->size;
+        if (run.debug.trace_bytes) {
+            if (!lnpu_within(run.traced, bytes, run.debug.trace_bytes)) {
+                status = LNPU_TOO_SMALL;
+                break;
+            }
+            core_set_region(trace, (uint8_t *)run.debug.trace + run.traced, bytes);
             run.traced += bytes;
         }
         if ((kind == LNPU_STEP_CORE || !model->warm) && bytes) {
-            run.program_bytes = bytes;
             core_start(step->offset, bytes);
-            return LNPU_BUSY;
+            status = LNPU_BUSY;
+            break;
         }
     }
-    core_flush_caches();
-    return LNPU_OK;
+    if (status != LNPU_OK)
+        run.step = step;
+    return status;
 }
 
-/* What a whole program fetched is checked against its step. */
-static int check_program(const struct lnpu_step *step)
+static void conclude(struct lnpu_model *model, int status)
 {
-    if (run.program_bytes != step->size)
-        return LNPU_OK;
-    bool intact = npu_command_crc_read() == step->command_crc && npu_data_crc_read() == step->data_crc;
-    return intact ? LNPU_OK : LNPU_CORRUPT_IMAGE;
-}
-
-static void finish(struct lnpu_model *model, int status)
-{
-    model->cycles = npu_timer_read() - run.started;
-    bool whole = status == LNPU_OK && run.debug.last_step == LNPU_ALL_STEPS;
+    bool whole = status == LNPU_OK && !run.cut;
     model->state_lost = model->header.state_bytes && !whole;
     if (whole)
         model->era = era;
@@ -207,7 +200,7 @@ static void finish(struct lnpu_model *model, int status)
     run.model = run.polled = NULL;
 
     if (status != LNPU_OK) {
-        model->step = run.step;
+        model->step = run.step - steps_of(model);
         recover(model);
         /* Damage to a program looks like any fault. */
         bool explained = model->fault == LNPU_FAULT_WATCHDOG || status == LNPU_CANCELLED;
@@ -217,17 +210,37 @@ static void finish(struct lnpu_model *model, int status)
     model->status = status;
 }
 
-/* Takes the run on from the core's `status`. */
-static void resume(struct lnpu_model *model, int status)
+CORE_INLINE void finish(struct lnpu_model *model, int status)
 {
-    if (status == LNPU_OK)
-        status = check_program(steps_of(model) + run.step);
-    if (status == LNPU_OK) {
-        run.step++;
-        status = take_steps(model);
-    }
+    core_flush_caches();
+    model->cycles = npu_timer_read() - run.started;
+    conclude(model, status);
+}
+
+/* Waits for the program under way, for so many polls. What a whole one fetched is checked against its step. */
+CORE_INLINE int await_program(const struct lnpu_step *step, uint32_t polls)
+{
+    bool whole = step != run.cut || run.debug.program_bytes == step->size;
+    uint32_t command_crc = step->command_crc, data_crc = step->data_crc;
+    core_fence(); /* those loads cost nothing while the core is busy */
+    int status = core_wait(polls);
+    if (status != LNPU_OK || !whole)
+        return status;
+    return npu_command_crc_read() == command_crc && npu_data_crc_read() == data_crc ? LNPU_OK : LNPU_CORRUPT_IMAGE;
+}
+
+/* Takes the run on, unless the core is still busy after so many polls. Gives whether it did. */
+static bool resume(struct lnpu_model *model, uint32_t polls)
+{
+    const struct lnpu_step *step = run.step, *end = run.end;
+    int status = await_program(step, polls);
+    if (status == LNPU_TIMEOUT)
+        return false;
+    if (status == LNPU_OK && ++step != end)
+        status = take_steps(model, step);
     if (status != LNPU_BUSY)
         finish(model, status);
+    return true;
 }
 
 static int check_debug(const struct lnpu_model *model, const struct lnpu_debug *debug)
@@ -278,7 +291,12 @@ static int begin(struct lnpu_model *model, const void *input, void *output, cons
     run.input = input;
     run.output = output;
     run.debug = *debug;
-    run.step = run.traced = 0;
+    run.traced = 0;
+    const struct lnpu_step *first = steps_of(model);
+    run.cut = debug->last_step == LNPU_ALL_STEPS ? NULL : first + debug->last_step;
+    run.end = run.cut ? run.cut + 1 : first + header->step_count;
+    if (model->warm && !debug->trace_bytes && first != run.end && first->kind == LNPU_STEP_SETUP)
+        first++;
 
     run.started = npu_timer_read();
     core_set_region(image, model->image, header->size);
@@ -286,7 +304,7 @@ static int begin(struct lnpu_model *model, const void *input, void *output, cons
     core_set_region(input, input, header->input_bytes);
     core_set_region(output, output, header->output_bytes);
     npu_trace_size_write(0);
-    status = take_steps(model);
+    status = take_steps(model, first);
     if (status != LNPU_BUSY)
         finish(model, status);
     return LNPU_OK;
@@ -298,7 +316,8 @@ int lnpu_run_debug(struct lnpu_model *model, const void *input, void *output, co
     if (status != LNPU_OK)
         return status;
     while (run.model)
-        resume(model, core_wait(CORE_RUN_POLLS));
+        if (!resume(model, CORE_RUN_POLLS))
+            finish(model, LNPU_TIMEOUT);
     return model->status;
 }
 
@@ -330,7 +349,7 @@ int lnpu_poll(struct lnpu_model *model)
     if (!model->image)
         return LNPU_NOT_LOADED;
     if (run.polled == model)
-        resume(model, core_status());
+        resume(model, 1);
     int status = model->status;
     core_fence(); /* the caller may now read what an interrupt wrote */
     return status;
@@ -361,7 +380,7 @@ void lnpu_isr(void)
     }
     struct lnpu_model *model = run.model;
     npu_ev_pending_write(CORE_DONE);
-    resume(model, core_status());
+    resume(model, 1);
     if (run.model)
         return;
     run.interrupts = false;

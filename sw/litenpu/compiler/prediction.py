@@ -12,7 +12,7 @@ from litenpu.formats.kernels import KERNEL
 from litenpu.formats.program import read_commands, read_steps
 from litenpu.image import Image
 
-JOB_CYCLES = 330
+JOB_CYCLES = 250
 """System cycles that the firmware spends on an inference, apart from its steps."""
 
 PROGRAM_CYCLES = 165
