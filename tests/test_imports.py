@@ -13,7 +13,7 @@ import litenpu
 PACKAGE = Path(litenpu.__file__).parent
 
 RELEASED = {
-    "litenpu": "NPU Answer Box DeviceError InputError LiteNPUError Model Result TensorInfo connect",
+    "litenpu": "NPU Answer Box Camera DeviceError InputError LiteNPUError Model Result TensorInfo connect",
     "litenpu.analysis": "svg",
     "litenpu.cli": "main",
     "litenpu.cli.demo": "DIGITS MODEL",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from litenpu.errors import DeviceError, InputError, LiteNPUError
 
 if TYPE_CHECKING:
-    from litenpu.client.api import NPU, Answer, Box, Model, Result, TensorInfo, connect
+    from litenpu.client.api import NPU, Answer, Box, Camera, Model, Result, TensorInfo, connect
 else:
 
     def __getattr__(name):
@@ -26,6 +26,7 @@ __all__ = [
     "NPU",
     "Answer",
     "Box",
+    "Camera",
     "DeviceError",
     "InputError",
     "LiteNPUError",

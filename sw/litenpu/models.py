@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.graph import Graph
 from litenpu.image import Image
 from litenpu.importers import read_tflite
+from litenpu.inputs.camera import Camera, with_camera
 from litenpu.inputs.datasets import of_rows, open_steps
 from litenpu.inputs.features import Features
 from litenpu.inputs.pictures import Pixels
@@ -47,6 +48,13 @@ class Source:
     def verdict(self) -> dict[str, Any]:
         """What calibration adds to a command's JSON."""
         return {"quantisation": self.report.as_json()} if self.report else {}
+
+    def with_camera(self, camera: Camera | None, pixels: Pixels) -> "Source":
+        """The model with that camera's frames in place of its pictures, if there is one."""
+        if camera is None:
+            return self
+        with about(self.path):
+            return replace(self, graph=with_camera(self.graph, camera, pixels), image=None)
 
     def compile(self, board: Board, *, fuse: bool = True) -> Image:
         with about(self.path):

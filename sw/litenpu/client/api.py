@@ -18,13 +18,14 @@ from litenpu.client.targets import choose_board, open_device
 from litenpu.errors import InputError
 from litenpu.formats.boards import DEFAULT_BOARD
 from litenpu.graph import Tensor
+from litenpu.inputs.camera import Camera
 from litenpu.inputs.features import Features
 from litenpu.inputs.fitting import fit_all
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
 from litenpu.models import prepare_model
 
-__all__ = ["NPU", "Answer", "Box", "Model", "Result", "TensorInfo", "connect"]
+__all__ = ["NPU", "Answer", "Box", "Camera", "Model", "Result", "TensorInfo", "connect"]
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class NPU:
         resize: str | None = None,
         features: str | None = None,
         feature_step: int | None = None,
+        camera: Camera | None = None,
     ) -> Model:
         """Compile a `.tflite`, `.onnx` or `.lnpu` file for this device, and load it beside earlier models.
 
@@ -125,13 +127,13 @@ class NPU:
         the path of a file or folder of them. Its activations get `bits` bits, 8 or 16.
 
         The other arguments are the command line's options. They say how pictures and recordings become the
-        model's values, for `calibrate` and for `Model.answer`.
+        model's values, for `calibrate` and for `Model.answer`. With `camera`, the model takes its frames.
         """
         self._check_open()
         samples = Path(calibrate) if isinstance(calibrate, str | os.PathLike) else calibrate
         pixels = Pixels(tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()), resize)
         sound = Features.of(features, feature_step)
-        source = prepare_model(Path(path), samples, bits, pixels, sound)
+        source = prepare_model(Path(path), samples, bits, pixels, sound).with_camera(camera, pixels)
         session = Session.load(self._device, source.compile(self._device.board))
         return Model(self, session, Reader.of(source.graph, pixels, sound))
 

@@ -75,7 +75,7 @@ def gather(
         indices[axis] = integers(pick(axis))
     axes = [n for n in sorted(indices) if not np.array_equal(indices[n], np.arange(source.shape[n]))][::-1]
     if not axes or (len(axes) > 1 and axes[0] < len(source.shape) - 1):
-        runs = [_fewest_runs(indices[axis], source.shape[axis]) for axis in axes]
+        runs = [fewest_runs(indices[axis], source.shape[axis]) for axis in axes]
         if math.prod(map(len, runs)) <= MAX_PHASES:
             for phase in itertools.product(*runs):
                 part, place = source, result
@@ -122,13 +122,13 @@ def _gather_axis(builder: Builder, source: Array, axis: int, indices: Integers, 
         weights = (indices[:, None] == np.arange(size)).astype(np.int8)
         select(builder, source.view(), weights[:, None, None], Window(), result.view())
         return
-    runs = _fewest_runs(indices, size)
+    runs = fewest_runs(indices, size)
     FEW_PIECES.require(len(runs) <= MAX_PIECES)
     for taken, placed in runs:
         move(builder, source.take(axis, taken), result.take(axis, placed))
 
 
-def _fewest_runs(indices: Integers, size: int) -> list[tuple[range, range]]:
+def fewest_runs(indices: Integers, size: int) -> list[tuple[range, range]]:
     period = len(indices) // math.gcd(len(indices), size)
     return min((_runs(indices.tolist(), step) for step in {1, period}), key=len)
 

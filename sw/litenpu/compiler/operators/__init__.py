@@ -3,6 +3,7 @@
 from litenpu.compiler.operators import (
     activations,
     arithmetic,
+    camera,
     circular_buffer,
     classifiers,
     conversion,
@@ -30,6 +31,7 @@ from litenpu.compiler.operators.record import Record
 OPERATORS: dict[str, Record] = {
     **activations.RECORDS,
     **arithmetic.RECORDS,
+    **camera.RECORDS,
     **circular_buffer.RECORDS,
     **classifiers.RECORDS,
     **conversion.RECORDS,
