@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from litenpu.graph import State
 from tests.kit.graphs import GraphBuilder
 
@@ -34,3 +36,22 @@ def streamer(seed=0, dtype="int8"):
     first = part(g, ring, 0, 1)
     states.append(State(ring, g.concatenate([part(g, ring, 1, 7), first], 1), initial))
     return replace(g.graph(x, first), states=tuple(states))
+
+
+def dequantised(g, source):
+    return g.operator("DEQUANTIZE", (source,), g.tensor(source.shape, dtype="float32"))
+
+
+def remember_in_floats(g, states, x):
+    """Like `remember`, with a float variable. The values are joined on either side of its QUANTIZE."""
+    length, model = g.between(1, 6), g.pick(x, g.tensor(x.shape)) if x.dtype == np.int8 else x
+    before = g.tensor((x.shape[0], length, *x.shape[2:]), dtype="float32")
+    if g.pick(True, False):
+        window = g.concatenate([g.operator("QUANTIZE", (before,), g.like(model, before.shape)), x], 1)
+        after = dequantised(g, part(g, window, -length, None))
+    else:
+        floats = g.concatenate([before, dequantised(g, x)], 1)
+        window = g.operator("QUANTIZE", (floats,), g.like(model, floats.shape))
+        after = part(g, floats, -length, None)
+    states.append(State(before, after, g.rng.normal(0, 2, before.shape).astype(np.float32)))
+    return window

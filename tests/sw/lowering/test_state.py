@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from litenpu.compiler import compile_forms, compile_graph, retarget
-from litenpu.compiler.lowering import check
+from litenpu.compiler.lowering import check, needs_calibration
 from litenpu.errors import InputError
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.image import HEADER
@@ -17,7 +17,7 @@ from tests.kit.compare import assert_lowering_exact, assert_outputs, run_graph
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.shared import shared_model, shared_path
-from tests.kit.streams import new_state, part, remember, streamer
+from tests.kit.streams import dequantised, new_state, part, remember, remember_in_floats, streamer
 from tests.kit.writer import handle, pack, schema, write_tflite
 from tests.soc.kit import small_board
 from tests.sw.planning.races import checked_emulator
@@ -191,6 +191,49 @@ def test_a_variable_that_is_only_read_is_a_constant_and_may_be_weights():
     once.assign("w", weights := dense.input(1))
     g.operators.append(dense.with_tensors({weights: g.read("w", replace(weights, data=None))}))
     assert not assert_steps_exact(g.file(y, once=once)).image.graph.states
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_float_variables_that_are_used_with_one_scale_are_kept_as_integers(seed):
+    g, states = GraphBuilder(seed, "int8" if seed else "int16"), []
+    first = remember_in_floats(g, states, g.input(1, 2, 1, 5))
+    second = remember_in_floats(g, states, g.conv(first, 6, kernel=(first.shape[1], 1), padding="VALID"))
+    assert_steps_exact(replace(g.graph(first, second), states=tuple(states)))
+
+
+def test_an_input_that_is_cast_to_floats_joins_a_state():
+    g = GraphBuilder(13)
+    x = replace(g.tensor((1, 3, 4)), quantisation=None)
+    g.inputs.append(x)
+    before, initial = new_state(g, g.tensor(x.shape, scale=0.9))
+    newest = g.reshape(g.operator("CAST", (x,), g.tensor(x.shape, dtype="float32")), 1, 3, 4)
+    floats = g.concatenate([dequantised(g, before), newest], 1)
+    window = g.operator("QUANTIZE", (floats,), g.like(before, floats.shape))
+    state = State(before, part(g, window, 3, 6), initial)
+    assert_steps_exact(replace(g.graph(window), states=(state,)))
+
+
+def float_delay(initial, *others):
+    """The input of two steps ago, quantised in two ways. `others` are scales of more inputs that it keeps."""
+    g, once = Script(12), Script()
+    inputs = [g.input(1, 8, scale=scale, zero_point=3) for scale in (0.125, *others)]
+    first, second = (g.read(name, g.tensor((len(inputs), 8), dtype="float32")) for name in "ab")
+    newest = [dequantised(g, x) for x in inputs]
+    g.assign("a", g.concatenate(newest, 0) if others else newest[0])
+    g.assign("b", first)
+    once.assign("a", once.constant(*first.shape, values=initial, dtype="float32"))
+    once.assign("b", dequantised(once, once.constant(*first.shape, scale=0.125, zero_point=3)))
+    outputs = (g.operator("QUANTIZE", (second,), g.tensor(second.shape, scale)) for scale in (0.1, 0.3))
+    return g.file(*outputs, once=once)
+
+
+def test_float_variables_that_come_from_one_scale_are_kept_as_integers():
+    assert HEADER.unpack(assert_steps_exact(float_delay(-0.375)).image.device).state_bytes <= 32
+
+
+@pytest.mark.parametrize("model", [float_delay(0.06), float_delay(0.0, 0.2)], ids=["start", "two scales"])
+def test_float_variables_that_no_integers_can_stand_for_need_calibration(model):
+    assert needs_calibration(read_tflite(model))
 
 
 def test_check_numbers_operators_as_the_file_does():

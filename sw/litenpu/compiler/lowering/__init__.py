@@ -66,12 +66,16 @@ def lower(graph: Graph, config: Config = DEFAULT_CORE, *, fuse: bool = True) -> 
 
 def needs_calibration(graph: Graph) -> bool:
     """Whether float operators are left that neither the core nor the host can take as they are."""
-    return bool(float_operators(graph) and float_operators(divide(simplify(graph, fuse=False)).core))
+    return _is_float(graph) and _is_float(divide(simplify(graph, fuse=False)).core)
 
 
 def has_floats(graph: Graph) -> bool:
     """Whether calibration has anything to quantise. What is done exactly on the integers does not count."""
-    return bool(float_operators(graph) and float_operators(simplify(graph, fuse=False)))
+    return _is_float(graph) and _is_float(simplify(graph, fuse=False))
+
+
+def _is_float(graph: Graph) -> bool:
+    return bool(float_operators(graph)) or any(state.before.dtype.kind == "f" for state in graph.states)
 
 
 def refuse_first(verdicts: Sequence[Verdict]) -> None:

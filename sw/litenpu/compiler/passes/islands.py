@@ -38,23 +38,23 @@ def _reals(tensor: Tensor) -> Array:
     return to_reals(tensor, levels(tensor))
 
 
-def _is_integer_map(tensor: Tensor) -> bool:
+def is_integer_map(tensor: Tensor) -> bool:
     return tensor.dtype in (np.int8, np.int16) and is_quantised(tensor)
 
 
-def _moves(operator: Operator) -> bool:
+def moves(operator: Operator) -> bool:
     """Whether it may change places with any function that keeps the order of values, and 0."""
     record = OPERATORS[operator.kind]
     return record.keeps_scale and record.lower is not None and activation_of(operator) == "NONE"
 
 
-def _values(operator: Operator) -> list[Tensor]:
+def value_operands(operator: Operator) -> list[Tensor]:
     """The operands that its results' values come from."""
     pairs = zip(operator.inputs, OPERATORS[operator.kind].operands_of(operator), strict=False)
     return [tensor for tensor, operand in pairs if tensor and operand.role != "indices"]
 
 
-def _like(model: Tensor, tensor: Tensor) -> Tensor:
+def quantised_like(model: Tensor, tensor: Tensor) -> Tensor:
     return replace(tensor, name=f"{tensor.name}/integers", dtype=model.dtype, quantisation=model.quantisation)
 
 
@@ -76,13 +76,14 @@ class _Islands:
     def _replaces(self, operator: Operator) -> bool:
         source, output = operator.input(0), operator.output
         if operator.kind == "QUANTIZE":
-            is_inner = source not in self._inputs and self._can_quantise(source) and _is_integer_map(output)
+            is_inner = source not in self._inputs and self._can_quantise(source) and is_integer_map(output)
             is_inner &= output.dtype == np.int8 or not self._has_quotient(source)
             if is_inner:
                 self._quantise(source, output, operator.index)
+                self._quantised.setdefault((source, output.dtype, output.quantisation), output)
             return is_inner
         if operator.kind == "DEQUANTIZE":
-            if _is_integer_map(source) and output.dtype == np.float32:
+            if is_integer_map(source) and output.dtype == np.float32:
                 self._functions[output] = _Function(source, _reals(source), operator.index)
         elif operator.kind == "CAST" and source.dtype.kind != "f":
             self._inputs.add(output)
@@ -90,7 +91,7 @@ class _Islands:
             self._compose(operator)
         elif operator.kind == "DIV" and not self._compose(operator) and self._is_quotient(operator):
             self._quotients[output] = operator
-        elif output.dtype == np.float32 and not self._compose(operator) and _moves(operator):
+        elif output.dtype == np.float32 and not self._compose(operator) and moves(operator):
             return self._move(operator)
         return False
 
@@ -119,13 +120,13 @@ class _Islands:
 
     def _move(self, operator: Operator) -> bool:
         """Move the integers instead, if all operands are the same rising function of theirs."""
-        operands = _values(operator)
+        operands = value_operands(operator)
         first = self._functions.get(operands[0])
         if first is None or not all(self._is_rising_like(tensor, first) for tensor in operands):
             if all(map(self._can_quantise, operands)):
                 self._movers |= dict.fromkeys(operator.outputs, operator)
             return False
-        twins = {tensor: _like(first.source, tensor) for tensor in operator.outputs}
+        twins = {tensor: quantised_like(first.source, tensor) for tensor in operator.outputs}
         self.operators.append(operator.with_tensors(twins | {t: self._functions[t].source for t in operands}))
         self._functions |= {tensor: replace(first, source=twin) for tensor, twin in twins.items()}
         if is_plain := np.array_equal(first.reals, _reals(first.source)):
@@ -142,7 +143,9 @@ class _Islands:
 
     def _has_quotient(self, tensor: Tensor) -> bool:
         mover = self._movers.get(tensor)
-        return tensor in self._quotients or bool(mover and any(map(self._has_quotient, _values(mover))))
+        return tensor in self._quotients or bool(
+            mover and any(map(self._has_quotient, value_operands(mover)))
+        )
 
     def _can_quantise(self, tensor: Tensor) -> bool:
         is_known = any(
@@ -160,8 +163,8 @@ class _Islands:
             operands = top.source, bottom.source, table
             self.operators.append(Operator("DIV_BY_TABLE", operands, (result,), {}, quotient.index))
         elif mover := self._movers.get(tensor):
-            new = {operand: self._twin(operand, result, index) for operand in _values(mover)}
-            new |= {output: _like(result, output) for output in mover.outputs} | {tensor: result}
+            new = {operand: self._twin(operand, result, index) for operand in value_operands(mover)}
+            new |= {output: quantised_like(result, output) for output in mover.outputs} | {tensor: result}
             self.operators.append(mover.with_tensors(new))
         elif tensor.data is not None:
             self.operators.append(
@@ -174,7 +177,7 @@ class _Islands:
         """`tensor`, quantised like `model`."""
         key = tensor, model.dtype, model.quantisation
         if key not in self._quantised:
-            twin = _like(model, tensor)
+            twin = quantised_like(model, tensor)
             if tensor.data is None:
                 self._quantise(tensor, twin, index)
             else:

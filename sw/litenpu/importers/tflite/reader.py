@@ -133,12 +133,9 @@ class _Reader:
     def initialise(self) -> None:
         """Follow the graph that runs once, before the first step."""
         for index, kind in enumerate(self.kinds()):
+            operator = self.operator(index, kind)
             if kind not in BOOKKEEPING:
-                raise InputError(
-                    f"The model's variables start from what {kind} computes; "
-                    "convert the model again with constant initial values."
-                )
-            self.operator(index, kind)
+                self.variables.precompute(operator)
 
     def input(self, index: int) -> Tensor:
         """An open axis is stored as 1, which is what is wanted of the batch alone."""

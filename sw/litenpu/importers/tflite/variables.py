@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenpu.compiler.operators.circular_buffer import CIRCULAR_BUFFER
+from litenpu.compiler.operators.validation import sound_record
+from litenpu.compiler.reals import to_reals
 from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, State, Tensor
 
@@ -58,7 +60,18 @@ class Variables:
             outputs.append(self._now.get(tensor, tensor))
         return replace(operator, inputs=inputs, outputs=tuple(outputs))
 
+    def precompute(self, operator: Operator) -> None:
+        """Before the first step, converters may widen a constant that they have stored in fewer bits."""
+        source = operator.optional(0)
+        if operator.kind != "DEQUANTIZE" or not sound_record(operator) or not source or source.data is None:
+            raise InputError(
+                f"The model's variables start from what {operator.kind} computes; "
+                "convert the model again with constant initial values."
+            )
+        self._same[operator.output] = replace(operator.output, data=to_reals(source, source.data))
+
     def initialise(self, key: Hashable, value: Tensor, owner: str) -> None:
+        value = self.value(value)
         if key in self._now or value.data is None:
             raise InputError(
                 f"{owner} starts a variable late, or from what is no constant; "
