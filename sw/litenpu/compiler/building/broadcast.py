@@ -7,6 +7,7 @@ import numpy as np
 from litenpu.compiler.building.arrays import Array
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.gather import tile
+from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.layers import Scale, View
 from litenpu.formats.fixed_point import Integers, scale_twice
 from litenpu.graph import Operator, Tensor
@@ -61,6 +62,8 @@ def look_up_pairs(operator: Operator, builder: Builder, levels: Integers) -> boo
             indices.append(np.full(256, operand.data.item()))
         else:
             origin, table = builder.as_function(operand)
+            if builder.readers[operand] > 1 and any(t and t.data is not None for t in operator.inputs):
+                origin, table = operand, INT8_VALUES  # It is there anyway, and its table may then fuse.
             if np.ptp(table):
                 origins.add(origin)
             indices.append(table)

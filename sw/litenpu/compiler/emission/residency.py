@@ -16,6 +16,9 @@ from litenpu.formats.image import aligned
 SEARCH_LIMIT = 4000
 """Above so many commands, the room for streaming is set by rule instead of being searched for."""
 
+TIGHT_ROOMS = 3
+"""How many of the smallest rooms are tried a second time, for a model that only waits for DRAM."""
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -74,12 +77,14 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
     visit = {index: cascade.start for cascade in cascades for index in cascade}
     loads: dict[Data, set[int]] = defaultdict(set)
     cover: dict[Data, float] = defaultdict(float)
-    previous = None
+    pause: dict[Data, float] = defaultdict(float)
+    previous, last = None, -1
     for index, data in uses.items():
         if data != previous:
             loads[data].add(visit.get(index, index))
         cover[data] += drafts[index].cost.cycles
-        previous = data
+        pause[data] += sum(draft.cost.cycles for draft in drafts[last + 1 : index])
+        previous, last = data, index
     known = [data for data in loads if isinstance(data, bytes)]  # What the program writes cannot stay.
     if sum(map(memory.footprint, loads)) <= memory.size:
         yield _stream_the_rest(memory, uses, known, sum(map(memory.footprint, known)))
@@ -91,19 +96,40 @@ def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[rang
     if len(drafts) <= SEARCH_LIMIT:
         rooms += [largest, *(memory.size >> shift for shift in range(8))]
     least = max((memory.footprint(data) for data in loads if not isinstance(data, bytes)), default=0)
-    for room in dict.fromkeys(min(max(room, least), memory.size) for room in rooms):
-        free, resident = memory.size - room, []
-        for data in sorted(ranked, key=lambda data: memory.footprint(data) <= room):
-            if memory.footprint(data) <= free:
-                free -= memory.footprint(data)
-                resident.append(data)
-            elif memory.footprint(data) > room:
-                if not free or memory.footprint(data) > free + room:
-                    break
-                free = 0
-                resident.append(data)
-        else:
-            yield _stream_the_rest(memory, uses, resident, memory.size - room - free)
+    rooms = list(dict.fromkeys(min(max(room, least), memory.size) for room in rooms))
+    for room in rooms:
+        if (staying := _staying(memory, ranked, memory.size - room, room)) is not None:
+            floor = min(memory.size - room, sum(map(memory.footprint, staying)))
+            yield _stream_the_rest(memory, uses, staying, floor)
+    if known and len(drafts) <= SEARCH_LIMIT:
+        # Where the DRAM is the limit, it should have work in each pause, and few commands to fetch for it.
+        ranked = sorted(known, key=lambda data: (-len(loads[data]), pause[data] / len(data), len(data)))
+        yield from itertools.islice(_filled(memory, uses, ranked, sorted(rooms)), TIGHT_ROOMS)
+
+
+def _staying(memory: Memory, ranked: Sequence[bytes], free: int, room: int) -> list[bytes] | None:
+    """All that is too large for the room, and then the first that fit. The last may reach into the room."""
+    staying = []
+    for data in sorted(ranked, key=lambda data: memory.footprint(data) <= room):
+        if (size := memory.footprint(data)) <= free or size > room:
+            if not free or size > free + room:
+                return None
+            free = max(0, free - size)
+            staying.append(data)
+    return staying
+
+
+def _filled(
+    memory: Memory, uses: Mapping[int, Data], ranked: Sequence[bytes], rooms: Sequence[int]
+) -> Iterator[Residency]:
+    """Divisions that waste nothing: the last of `ranked` fills what the others leave."""
+    *others, last = ranked
+    for room in rooms:
+        free = memory.size - max(room, memory.footprint(last))
+        staying = _staying(memory, others, free, room)
+        if staying is not None and (taken := sum(map(memory.footprint, staying))) <= free:
+            floor = min(memory.size - room, taken + memory.footprint(last))
+            yield _stream_the_rest(memory, uses, [*staying, last], floor)
 
 
 def _stream_the_rest(

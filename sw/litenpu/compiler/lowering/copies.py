@@ -55,7 +55,7 @@ class _Copies:
         Going backwards joins chains of tables.
         """
         for position in reversed(list(self.layers)):
-            copy = _as_copy(self.layers[position])
+            copy = as_copy(self.layers[position])
             if not copy or not copy.inputs[0].is_whole or (source := copy.reads[0]) in self._outputs:
                 continue
             writers, others = self._writers[source], self._readers[source] - {position}
@@ -69,7 +69,7 @@ class _Copies:
     def read_through(self) -> None:
         """The readers of a copy's output read its input. If one cannot, the copy stays for all but copies."""
         for position in list(self.layers):
-            copy = _as_copy(self.layers[position])
+            copy = as_copy(self.layers[position])
             if not copy or not copy.output.is_whole or copy.writes in self._outputs:
                 continue
             readers = self._readers[copy.writes]
@@ -77,16 +77,16 @@ class _Copies:
             if len(changes) == len(readers):
                 self._change(changes, position)
             elif _table(copy) is None:
-                self._change({n: layer for n, layer in changes.items() if _as_copy(layer)})
+                self._change({n: layer for n, layer in changes.items() if as_copy(layer)})
 
     def join(self) -> None:
         """Copies of neighbouring channels to neighbouring places become one."""
         for position in list(self.layers):
-            copy = _as_copy(self.layers[position])
+            copy = as_copy(self.layers[position])
             if not copy or len(self._readers[copy.reads[0]]) > NEAR:
                 continue
             for other in sorted(self._readers[copy.reads[0]] & self._writers[copy.writes]):
-                earlier = _as_copy(self.layers[other])
+                earlier = as_copy(self.layers[other])
                 if (
                     other < position
                     and earlier
@@ -125,7 +125,7 @@ class _Copies:
             del self.layers[gone]
 
 
-def _as_copy(layer: Layer | CpuKernel) -> Layer | None:
+def as_copy(layer: Layer | CpuKernel) -> Layer | None:
     """The layer, if it changes values by its table alone."""
     if isinstance(layer, CpuKernel) or layer.kind != "elementwise" or layer.coefficients != (1,):
         return None
@@ -167,7 +167,7 @@ def _reading_through(reader: Layer | CpuKernel, copy: Layer) -> Layer | None:
     layer, table = _reading(reader, copy.output, copy.inputs[0]), _table(copy)
     if layer is None or table is None:
         return layer
-    if not _as_copy(layer) or layer.itemsize != 1:
+    if not as_copy(layer) or layer.itemsize != 1:
         return None
     scale = copy.scale if layer.scale.table is None else then(copy.scale, layer.scale.table)
     return replace(layer, name=f"{copy.name} + {layer.name}", scale=scale)
@@ -187,7 +187,7 @@ def _reading(reader: Layer | CpuKernel, old: View, new: View) -> Layer | None:
 
 
 def _suits(reader: Layer, view: View, place: View) -> bool:
-    if (place.row_pitch, place.pixel_pitch) == (view.row_pitch, view.pixel_pitch) or _as_copy(reader):
+    if (place.row_pitch, place.pixel_pitch) == (view.row_pitch, view.pixel_pitch) or as_copy(reader):
         return True
     if len(reader.streams) > 1 or place.row_pitch < place.row_bytes:  # The core walks all operands in step.
         return False

@@ -1,5 +1,7 @@
 """From layers to a plan: fit them to the core, group them, place their maps, and cut each one."""
 
+from collections import defaultdict
+
 from litenpu.compiler.layers import Layer, Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
@@ -13,6 +15,7 @@ from litenpu.compiler.planning.reorder import reorder
 from litenpu.compiler.planning.sequences import in_rows
 from litenpu.compiler.planning.sizing import Site
 from litenpu.compiler.planning.states import overtaken, updated_late
+from litenpu.compiler.planning.tables import without_straight_tables
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import ADDRESS_BITS
@@ -28,10 +31,14 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
         reorder(layers, outputs, board.config.cols)
         layers = in_rows(layers, board.config)
         layers = divided(layers, outputs, board.config)
+        layers = without_straight_tables(layers, board.config)
     layers = updated_late(layers, network.states)
-    weights = sum(
-        each.weights.size for each in layers if isinstance(each, Layer) and each.weights is not None
-    )
+    users = defaultdict[bytes, list[Layer]](list)
+    for layer in layers:
+        if isinstance(layer, Layer) and layer.weights is not None:
+            users[layer.weights.tobytes()].append(layer)
+    weights = sum(first.weights.size for first, *_ in users.values() if first.weights is not None)
+    sharing = {layer for each in users.values() if len(each) > 1 for layer in each}
     crowded = weights > CROWDED_SHARE * board.config.weight_bytes
     known: dict[object, Group] = {}
 
@@ -47,7 +54,8 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
         check_size(weights + sum(placement.sizes.values()), board)
         groups, locations, commands = [], placement.locations, 0
         for index, (first, grouping) in enumerate(groupings.items()):
-            site = Site(board, locations, placement.workspace(index), crowded, spare_rows)
+            workspace, shares = placement.workspace(index), not sharing.isdisjoint(grouping.layers)
+            site = Site(board, locations, workspace, crowded, spare_rows, shares_weights=shares)
             places = (locations.get(b) for layer in grouping.layers for b in (*layer.reads, layer.writes))
             key = grouping, site.workspace, *(place and place.region for place in places)
             try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -36,9 +37,14 @@ def choose(layer: Layer, site: Site) -> Choice:
     on_chip = not any(map(site.remote, layer.inputs))
     every = list(forms(layer, site.board.config, on_chip, keep_rows=site.band is not None))
     candidates: list[Candidate] = [(form.name, partial(_cut_form, form, site)) for form in every]
+    splits: list[Candidate] = []
     if can_split(layer) and site.band is None:
-        candidates.append(("with its sums split", lambda bound: Option(split_sums(layer, site, bound))))
-    (cuts, _), why = _cheapest(candidates, site)
+        splits.append(("with its sums split", lambda bound: Option(split_sums(layer, site, bound))))
+    if site.shares_weights:
+        with suppress(Unfit):
+            (cuts, _), why = _cheapest(candidates, site)
+            return Choice(layer, cuts, tuple(why))
+    (cuts, _), why = _cheapest([*candidates, *splits], site)
     return Choice(layer, cuts, tuple(why))
 
 

@@ -14,8 +14,9 @@ from litenpu.formats.image import HEADER, aligned
 ALIGNMENT = 16
 """Buffers start on a whole group of results, so that a wide DRAM port takes one in one word."""
 
-LONGEST_STAY = 64
-"""A map that more groups pass by goes to DRAM, which also keeps planning linear."""
+LONG_STAY, MOST_LODGERS, LODGING_SHARE = 64, 32, 0.25
+"""Of the maps that more groups pass by, only so many stay on chip at a time, which keeps planning linear, and
+only in this share of the memory."""
 
 MOST_MOVES = 5
 """How many earlier maps may move, to make room for one that is wanted on chip."""
@@ -41,6 +42,7 @@ class Placement:
         self._groups, self._config, self._on_chip = groups, config, on_chip
         self._live: list[list[range]] = [[] for _ in groups]
         self._spans: dict[Buffer, range] = {}
+        self._lodgers: list[Buffer] = []
         self._lifetimes = lifetimes = dict[Buffer, range]()
         for index, group in enumerate(groups):
             used = (buffer for layer in group.layers for buffer in (*layer.reads, layer.writes))
@@ -92,7 +94,7 @@ class Placement:
 
     def _try_on_chip(self, buffer: Buffer) -> str:
         """Place it in the map memory, or say why not."""
-        if len(self._lifetimes[buffer]) > LONGEST_STAY:
+        if len(self._lifetimes[buffer]) > LONG_STAY and not self._may_lodge(buffer):
             return "it is needed for too long"
         size, wanted = footprint(buffer), self._on_chip is not None and buffer in self._on_chip
         free = max(map(len, self._free(buffer)))
@@ -109,6 +111,13 @@ class Placement:
             latest = next(reversed(self._spans))
             moving[latest] = self._release(latest)
         return ""
+
+    def _may_lodge(self, buffer: Buffer) -> bool:
+        birth = self._lifetimes[buffer].start
+        self._lodgers = [b for b in self._lodgers if b in self._spans and birth in self._lifetimes[b]]
+        self._lodgers.append(buffer)
+        room = LODGING_SHARE * self._config.map_bytes
+        return len(self._lodgers) <= MOST_LODGERS and sum(map(footprint, self._lodgers)) <= room
 
     def _place(self, buffers: Sequence[Buffer]) -> bool:
         """Find room for all of them, or for none."""

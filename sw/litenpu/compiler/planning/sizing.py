@@ -37,6 +37,8 @@ class Site:
     spare_rows: int | None = None
     band: int | None = None
     """In a cascade, the most rows that the layer computes in one turn."""
+    shares_weights: bool = False
+    """Whether other layers have the same weights, which they share only if they cut them alike."""
 
     def remote(self, view: View) -> bool:
         return self.in_dram(view.buffer)

@@ -13,7 +13,7 @@ from litenpu.compiler.planning.cascades.channels import ByChannels
 from litenpu.compiler.planning.cascades.costs import Clock, Costs, Demand
 from litenpu.compiler.planning.cascades.rows import ByRows
 from litenpu.compiler.planning.grouping import Alone, Grouping, Remote
-from litenpu.compiler.planning.placement import LONGEST_STAY, footprint
+from litenpu.compiler.planning.placement import LONG_STAY, footprint
 from litenpu.formats.commands import Region
 
 LONGEST, EFFORT = 14, 30_000
@@ -59,6 +59,7 @@ class Search:
             for buffer in (*layer.reads, layer.writes):
                 self._lives[buffer] = range(self._lives.get(buffer, range(index, 0)).start, index + 1)
         self._in_dram = {b for b in self._lives if alone.locations[b].region not in (None, Region.SCRATCH)}
+        self._on_chip = {b for b in self._lives if alone.locations[b].region is None}
         kernels = (layer for layer in self._layers if isinstance(layer, CpuKernel))
         self._in_dram.update(buffer for kernel in kernels for buffer in (*kernel.reads, kernel.writes))
         self._in_dram.update(
@@ -137,7 +138,7 @@ class Search:
 
     def _may_stay(self, buffer: Buffer, span: range) -> bool:
         life = self._lives[buffer]
-        fits = buffer.size <= self._config.map_bytes and len(life) <= LONGEST_STAY
+        fits = buffer.size <= self._config.map_bytes and (len(life) <= LONG_STAY or buffer in self._on_chip)
         return life.start in span and fits and buffer not in self._in_dram
 
     def _cascades_to(self, stop: int) -> list[tuple[int, Cascade]]:
