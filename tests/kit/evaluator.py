@@ -130,7 +130,8 @@ def scaled(total, scale):
     """What a lane makes of a sum."""
     wide = scale.rounding is Rounding.WIDE
     total = total + scale.bias
-    assert np.all(np.abs(total) < 1 << (39 if wide else 32)), "the sum overflows"
+    assert np.all(np.abs(total) < 1 << 39) or not wide, "the sum overflows"
+    total = total if wide else np.int64(total) << 30 >> 30  # It wraps to 34 bits.
     assert np.all((scale.multiplier >= 0) & (scale.multiplier < 1 << (17 if wide else 31)))
     assert np.all((scale.shift >= 1) & (scale.shift <= 63))
     product = total * scale.multiplier

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from litenpu.compiler.lowering import check
+from litenpu.compiler import compile_graph
+from litenpu.compiler.lowering import check, lower
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.passes import simplify
 from litenpu.compiler.passes.recurrence import unroll_floats
+from litenpu.compiler.prediction import predict
 from litenpu.formats.boards import BOARDS
 from tests.kit.compare import assert_lowering_exact, run_graph
 from tests.kit.graphs import GraphBuilder
@@ -67,6 +69,21 @@ def test_compiled_lstms(dtype, shape, units, time_major):
     assert len(np.unique(assert_steps_exact(graph, 3, ["ulx3s", "ulx3s-25f"]))) > 100
 
 
+@pytest.mark.parametrize(("dtype", "depth", "units"), [("int8", 65, 72), ("int16", 33, 96)])
+def test_one_step_of_an_lstm_whose_weights_exceed_their_memory(dtype, depth, units):
+    graph = one_lstm(0, dtype, (1, 1, depth), units)
+    network = lower(graph, BOARDS["ulx3s-25f"].config)
+    assert any(layer.window.kernel != (1, 1) for layer in network.layers), "no outputs share a column"
+    assert len(np.unique(assert_steps_exact(graph, 5, ["ulx3s-25f"]))) > 100
+
+
+def test_the_steps_of_an_lstm_share_their_weights():
+    """They fill most of their memory, so a second layout of them would have to be loaded in each run."""
+    board = BOARDS["ulx3s"]
+    image = compile_graph(one_lstm(0, "int16", (1, 7, 8), 160), board)
+    assert predict(image, board).records[-1]["read_bytes"] < 4 * 160 * 160
+
+
 @pytest.mark.parametrize("state_type", ["int8", "int16"])
 @pytest.mark.parametrize("seed", range(10))
 def test_svdfs(seed, state_type):
@@ -79,7 +96,7 @@ def test_svdfs(seed, state_type):
 
 @pytest.mark.parametrize(
     ("state_type", "batch", "units", "rank", "memory"),
-    [("int8", 1, 32, 1, 8), ("int8", 2, 150, 2, 30), ("int16", 2, 21, 2, 5)],
+    [("int8", 1, 32, 1, 8), ("int8", 2, 150, 2, 30), ("int16", 2, 21, 2, 5), ("int16", 1, 43, 1, 32)],
 )
 def test_compiled_svdfs(state_type, batch, units, rank, memory):
     graph = one_svdf(0, "int8", (batch, 16), units, state_type=state_type, rank=rank, memory=memory, fill=0.1)

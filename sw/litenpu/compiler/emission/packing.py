@@ -56,7 +56,7 @@ def planes_of(weights: Weights) -> list[NDArray[np.int8]]:
     if weights.dtype != np.int8:
         rest = weights.astype(np.int32) - planes[0] >> 8
         while rest.any():
-            planes.append(rest.clip(max=127).astype(np.int8))
+            planes.append(rest.clip(-128, 127).astype(np.int8))
             rest -= planes[-1]
     return planes
 

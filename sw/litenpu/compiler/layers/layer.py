@@ -86,7 +86,7 @@ class Layer:
     weights: Weights | None = None
     """(output channel, y, x, input channel). Channel c reads the input channels from `origins[c]` on.
 
-    They are int8, or else int16, which takes further steps.
+    They are int8, or else wider, which takes further steps.
     """
     origins: NDArray[np.int64] | None = None
     coefficients: tuple[int, ...] = (1,)
@@ -118,13 +118,13 @@ class Layer:
         weights: Weights,
         groups: int = 1,
     ) -> "Layer":
-        """`weights` is (outputs, y, x, input channels / groups), with values of up to 16 bits."""
+        """`weights` is (outputs, y, x, input channels / groups), with values of up to about 16 bits."""
         outputs, depth, pixels = len(weights), weights.shape[3], output.height * output.width
         origins = np.arange(outputs) // (outputs // groups) * depth
         kind = "depthwise" if groups > 1 and depth == 1 else "convolution" if pixels > 1 else "dense"
         macs = pixels * int(np.count_nonzero(weights))
         is_narrow = weights.min() >= -128 and weights.max() < 128
-        stored = weights.astype(np.int8, copy=False) if is_narrow else weights.astype(np.int16)
+        stored = weights.astype(np.int8, copy=False) if is_narrow else weights.astype(np.int32)
         return cls(name, kind, (source,), output, scale, window, stored, origins, macs=macs)
 
     @classmethod

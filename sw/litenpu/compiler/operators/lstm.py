@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from litenpu.compiler.building import arrays, scales
+from litenpu.compiler.building import arrays, overlay, scales
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.layers import Layer, Scale, View, Window
+from litenpu.compiler.layers import Layer, View, Window
 from litenpu.compiler.operators import form, sigmoids
 from litenpu.compiler.operators.form import Operand, Option, Shape
 from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import Record
 from litenpu.compiler.operators.sigmoids import OUTPUT_SCALE, SIGMOIDS, Gain
 from litenpu.compiler.rules import Refusal, Rule, expect
+from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import Operator, Quantisation, Tensor
 
 KIND = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -24,6 +25,7 @@ FROM_INPUT, FROM_HIDDEN, BIASES, HIDDEN, CELL = 1, 5, 12, 18, 19
 _GATES = (0, 1, 3, 2)
 """Input, forget and output, which take LOGISTIC, and then the candidate, which takes TANH."""
 _GATE_POWER = -12
+_SUMS = Tensor("gates", (), np.dtype(np.int16), Quantisation((2.0**_GATE_POWER,), (0,)))
 _BLOCK = 6
 """Steps whose maps are short-lived enough to stay on chip."""
 
@@ -105,23 +107,34 @@ def _compute(operator: Operator, *operands: Array) -> Any:
     return [np.stack(outputs, axis), hidden, cell]
 
 
-class _Dense(NamedTuple):
+class _Dense:
     """The share of one operand in all four gates."""
 
-    weights: Array
-    scale: Scale
+    def __init__(
+        self, builder: Builder, source: Tensor, weights: list[Tensor], bias: Integers, once: bool
+    ) -> None:
+        """`once` says that it has only one vector to multiply."""
+        self._builder, self._zero_point, self._bias = builder, source.zero_point, bias
+        self._weights, (units, depth) = np.concatenate([each.values for each in weights]), weights[0].shape
+        gains = np.repeat([source.scale * each.scale / _SUMS.scale for each in weights], units)
+        offsets = bias - source.zero_point * self._weights.sum(axis=1, dtype=np.int64)
+        self._scale = scales.output_scale(_SUMS, gains, offsets, wide=source.dtype == np.int16)
+        self._sharing, constants = 1, (tensor for tensor in builder.readers if tensor.data is not None)
+        if once and sum(tensor.nbytes for tensor in constants) > builder.config.weight_bytes:
+            extra = overlay.bias_inputs(bias)
+            self._sharing = overlay.best_sharing(units, depth, extra, source.dtype.itemsize, builder.config)
 
-    def emit(self, builder: Builder, source: View, output: View) -> None:
-        builder.emit(Layer.convolution(builder.name, source, output, self.scale, Window(), self.weights))
-
-
-def _dense(source: Tensor, weights: list[Tensor], bias: Any = 0) -> _Dense:
-    values = np.concatenate([each.values for each in weights])
-    sums = Tensor("gates", (), np.dtype(np.int16), Quantisation((2.0**_GATE_POWER,), (0,)))
-    gains = np.repeat([source.scale * each.scale / sums.scale for each in weights], weights[0].shape[0])
-    offsets = bias - source.zero_point * values.sum(axis=1, dtype=np.int64)
-    scale = scales.output_scale(sums, gains, offsets, wide=source.dtype == np.int16)
-    return _Dense(values[:, np.newaxis, np.newaxis], scale)
+    def emit(self, source: View, output: View) -> None:
+        builder, zero_point, units = self._builder, self._zero_point, len(self._weights) // 4
+        if self._sharing == 1:
+            kernels = self._weights[:, np.newaxis, np.newaxis]
+            builder.emit(Layer.convolution(builder.name, source, output, self._scale, Window(), kernels))
+            return
+        source = overlay.with_bias_inputs(builder, source, zero_point, overlay.bias_inputs(self._bias))
+        results = arrays.Array.dense(output.buffer, 2, (4, 1, self._sharing, units // self._sharing))
+        for rows, place in zip(np.arange(4 * units).reshape(4, -1), results.maps(), strict=True):
+            scale = self._scale.pick(rows[:1])
+            overlay.overlay(builder, source, zero_point, self._weights[rows], self._bias[rows], scale, place)
 
 
 def _flat(array: arrays.Array) -> View:
@@ -139,7 +152,8 @@ class _Cell:
         self._batch = hidden.size // self._units
         self.hidden = builder.array(hidden, (1, self._batch, self._units))
         self.cell = _flat(builder.array(cell))
-        self._recurrent = _dense(hidden, gates(operator, FROM_HIDDEN))
+        none, once = np.zeros(4 * self._units, np.int64), operator.output.size == self._units
+        self._recurrent = _Dense(builder, hidden, gates(operator, FROM_HIDDEN), none, once)
         self._keeping = scales.output_scale(cell, OUTPUT_SCALE, 0)
         self._entering = scales.output_scale(cell, OUTPUT_SCALE**2 / cell.scale, 0)
         self._showing = scales.output_scale(hidden, OUTPUT_SCALE**2 / hidden.scale, 0)
@@ -152,7 +166,7 @@ class _Cell:
         """The arrays are (1, batch, channels). The new hidden state goes to `hidden`."""
         builder, size, gain = self._builder, self._batch * self._units, Gain.of_power(_GATE_POWER)
         from_hidden = builder.temporary(2, from_input.shape)
-        self._recurrent.emit(builder, self.hidden.view(), from_hidden.view())
+        self._recurrent.emit(self.hidden.view(), from_hidden.view())
 
         # With each gate's values side by side for the whole batch, all that follows is on plain runs.
         totals = builder.temporary(2, (1, 4, self._batch, self._units))
@@ -182,13 +196,13 @@ def lstm(operator: Operator, builder: Builder) -> None:
     by_step = (0, 1, 2) if operator.options["time_major"] else (1, 0, 2)
     inputs, outputs = (builder.array(tensor).transpose(by_step) for tensor in (source, output))
     steps, batch, units = outputs.shape
-    bias = np.concatenate([each.values for each in gates(operator, BIASES)])
-    dense, cell = _dense(source, gates(operator, FROM_INPUT), bias), _Cell(operator, builder)
+    bias, cell = integers([each.values for each in gates(operator, BIASES)]).ravel(), _Cell(operator, builder)
+    dense = _Dense(builder, source, gates(operator, FROM_INPUT), bias, steps * batch == 1)
     for start in range(0, steps, _BLOCK):
         block = range(start, min(start + _BLOCK, steps))
         shares = builder.temporary(2, (len(block), batch, 4 * units))
         hidden = builder.temporary(outputs.itemsize, (len(block), batch, units))
-        dense.emit(builder, *(_map(each.transpose(by_step)) for each in (inputs.take(0, block), shares)))
+        dense.emit(*(_map(each.transpose(by_step)) for each in (inputs.take(0, block), shares)))
         for step in range(len(block)):
             one = range(step, step + 1)
             cell.step(shares.take(0, one), hidden.take(0, one))

@@ -1,13 +1,15 @@
 """SVDF: each filter keeps its last few responses to the input, and weighs them over time."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from litenpu.compiler.building import arrays, scales
 from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.diagonal import weigh_rows
 from litenpu.compiler.building.overflow import SUMS_FIT
-from litenpu.compiler.layers import Layer, Scale, View, Window
+from litenpu.compiler.layers import Layer, Window
 from litenpu.compiler.operators import form
 from litenpu.compiler.operators.form import Operand, Shape
 from litenpu.compiler.operators.lstm import has_one_scale
@@ -15,12 +17,12 @@ from litenpu.compiler.operators.ranges import Array
 from litenpu.compiler.operators.record import INT8, Record
 from litenpu.compiler.rules import Rule, expect
 from litenpu.formats.commands import Rounding
-from litenpu.formats.fixed_point import Integers, integers
+from litenpu.formats.fixed_point import integers
 from litenpu.graph import Operator, Tensor
 
 FEATURES, TIME, BIAS, STATE = range(1, 5)
-_HEAVY = scales.limits(2)[0]
-"""The largest weight, which the upper part of a product gets."""
+_LIFT = 4
+"""The lanes wrap at 34 bits, so sums that are so many times larger wrap where TFLite Micro's do."""
 
 
 def _is_quantised(operator: Operator) -> bool:
@@ -82,25 +84,14 @@ def svdf(operator: Operator, builder: Builder) -> None:
     largest = int((np.abs(weights).sum(axis=1) * 256**state.dtype.itemsize // 2 + np.abs(offsets)).max())
     SUMS_FIT.require(gain < 1 or 2 * gain * largest < 2**31)
 
-    # As weights of the array, each fills a whole row of it. That pays only while they all stay on chip.
+    values = arrays.Array.dense(window.buffer, window.itemsize, (batch, units, weights.shape[1]))
+    scale = scales.output_scale(output, gain, offsets)
+    if largest >= 2**31:  # A multiplier of single precision divides exactly.
+        scale = replace(scale, bias=scale.bias * _LIFT, multiplier=scale.multiplier // _LIFT)
+        weights = weights * _LIFT
     every = sum(each.input(TIME).size for each in builder.graph.operators if each.kind == operator.kind)
-    if (
-        state.dtype == np.int8
-        and largest < 2**31
-        and 2 * every * builder.config.cols <= builder.config.weight_bytes
-    ):
-        source = arrays.Array.dense(window.buffer, 1, (batch, weights.size)).view()
-        scale, kernels = scales.output_scale(output, gain, offsets), time.values.reshape(units, 1, 1, -1)
-        builder.emit(
-            Layer.convolution(builder.name, source, builder.view(output), scale, Window(), kernels, units)
-        )
-    else:
-        values = arrays.Array.dense(window.buffer, window.itemsize, (batch * units, weights.shape[1]))
-        results = builder.array(output, (batch * units, 1)).view()
-        weights, offsets = np.tile(weights, (batch, 1)), np.tile(offsets, batch)
-        _weigh(
-            builder, values.view(), weights, offsets, largest, scales.output_scale(output, gain, 0), results
-        )
+    share = builder.config.weight_bytes // 2 * time.size // every
+    weigh_rows(builder, values, weights, scale, builder.array(output), share)
     builder.copy(window, builder.array(operator.outputs[1], window.shape))
 
 
@@ -128,60 +119,6 @@ def _remember(operator: Operator, builder: Builder) -> arrays.Array:
     column = arrays.Array.dense(latest.buffer, itemsize, (batch * filters, 1))
     builder.copy(column, window.take(1, range(memory - 1, memory)))
     return window
-
-
-def _weigh(
-    builder: Builder,
-    values: View,
-    weights: Integers,
-    bias: Integers,
-    largest: int,
-    scale: Scale,
-    output: View,
-) -> None:
-    """Each pixel's sum of products with its own row of `weights`, wrapped to 32 bits as in TFLite Micro.
-
-    Products, bias and what the wrap takes off are laid side by side in int16 parts, for one sum to add up.
-    """
-    count, wraps = values.channels, largest + (1 << 31) >> 32
-    spread = 4 << wraps.bit_length() if wraps else 0
-    gains = [1] * count if values.itemsize == 1 else [_HEAVY] * count + [-1] * count
-    gains += [1] + [_HEAVY] * (3 + spread)
-    parts, whole = builder.temporary(2, (len(weights), len(gains))).view(), scales.limits(2)
-    if values.itemsize == 1:
-        factors = builder.constant(weights.astype(np.int8)).view()
-        place = parts.slice_channels(0, count)
-        builder.combine([(values, 0), (factors, 0)], scales.unit_scale(whole), place, product=True)
-    else:
-        # The product's negative, which is x * ~w + x, has an upper part that fits.
-        terms = [(values, 1), (builder.constant(~weights.astype(np.int16)).view(), 0)]
-        upper = builder.combine(terms, scales.make_scale(0, 1, 15, Rounding.ONCE, whole), product=True)
-        builder.combine([(upper, 1)], scales.unit_scale(whole), parts.slice_channels(0, count))
-        place = parts.slice_channels(count, 2 * count)
-        builder.combine(
-            [*terms, (upper, _HEAVY)], scales.unit_scale(whole), place, product=True, cancels=True
-        )
-    known, (heavy, light) = len(gains) - spread, np.divmod(bias, _HEAVY)
-    digits = np.stack([light, *((heavy + third) // 3 for third in range(3))], axis=1).astype(np.int16)
-    place = parts.slice_channels(known - 4, known)
-    builder.combine([(builder.constant(digits).view(), 1)], scales.unit_scale(whole), place)
-
-    def add_up(source: View, kernel: Any, scale: Scale, result: View) -> None:
-        kernels = np.reshape(kernel, (result.channels, 1, 1, -1))
-        builder.emit(Layer.convolution(builder.name, source, result, scale, Window(), kernels), cancels=True)
-
-    if wraps:
-        SUMS_FIT.require(wraps < 128)
-        turns = builder.temporary(2, (len(weights), 1)).view()
-        add_up(
-            parts.slice_channels(0, known),
-            gains[:known],
-            scales.make_scale(0, 1, 32, Rounding.WIDE, whole),
-            turns,
-        )
-        share = scales.make_scale(0, (1 << 18) // spread, 1, Rounding.ONCE, whole)
-        add_up(turns, [1] * spread, share, parts.slice_channels(known, len(gains)))
-    add_up(parts, gains, scale, output)
 
 
 _MATRIX = Operand("value", [2])
