@@ -34,7 +34,7 @@ Samples = Path | NDArray[Any] | Sequence[NDArray[Any]]
 
 @dataclass(frozen=True)
 class Source:
-    """A model read from `path`. A `.lnpu` file brings its `image`, and calibration its `report`."""
+    """A model read from `path`. A `.lnpu` file brings its `image`. So may calibration, with its `report`."""
 
     path: Path
     graph: Graph
@@ -107,8 +107,8 @@ def prepare_model(
     else:
         dataset = of_rows(samples if isinstance(samples, tuple) else [np.asarray(samples)], reader)
     with about(path):
-        graph, report = calibrate(source.graph, dataset, bits, board, progress)
-    return Source(path, graph, report=report)
+        graph, report, image = calibrate(source.graph, dataset, bits, board, progress)
+    return Source(path, graph, image, report)
 
 
 def outline_model(path: Path, bits: int | None) -> Source:

@@ -74,7 +74,7 @@ def test_a_new_operator_is_bounded_without_samples(sine, tmp_path):
 def test_a_record_knows_each_option_of_the_schema(kind):
     g = GraphBuilder()
     [operator] = read_tflite(write_tflite(g.graph(g.operator(kind, (g.input(4),), g.tensor((4,)))))).operators
-    assert operator.options.keys() == OPERATORS[kind].options.keys() - {"pad_value"}
+    assert operator.options.keys() == OPERATORS[kind].options.keys() - {"pad_value", "other_width"}
 
 
 @pytest.mark.parametrize(

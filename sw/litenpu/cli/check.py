@@ -32,10 +32,12 @@ def command(model: ModelOptions, board: Board, as_json: bool) -> None:
       litenpu check net.onnx --bits 16 --board ulx3s-25f
     """
     try:
-        graph: Graph | None = (model.prepare() if model.calibrate else read_model(model.path)).graph
+        source = model.prepare() if model.calibrate else read_model(model.path)
+        graph: Graph | None = source.graph
+        quality = source.verdict()
         nodes: Sequence[RefusedNode] = ()
     except RefusedNodes as error:
-        graph, nodes = error.rest, error.nodes
+        graph, nodes, quality = error.rest, error.nodes, {}
     is_float = graph is None or needs_calibration(graph)
     with about(model.path):
         graph = sketch(graph, model.bits) if graph and is_float else graph
@@ -47,7 +49,9 @@ def command(model: ModelOptions, board: Board, as_json: bool) -> None:
     refused = [verdict for verdict in verdicts if verdict.place is None]
 
     if as_json:
-        print_json({"operators": [vars(verdict) for verdict in verdicts], "needs_calibration": is_float})
+        print_json(
+            {"operators": [vars(verdict) for verdict in verdicts], "needs_calibration": is_float} | quality
+        )
     else:
         rows = [(each.index, each.kind, each.place or "cannot run", each.name) for each in verdicts]
         print_table(("#", "operator", "where", "output"), rows)

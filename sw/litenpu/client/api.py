@@ -42,7 +42,11 @@ class TensorInfo:
 class Model:
     """A model on a device, made by `NPU.load`."""
 
-    def __init__(self, npu: "NPU", session: Session, reader: Reader) -> None:
+    def __init__(
+        self, npu: "NPU", session: Session, reader: Reader, quantisation: dict[str, Any] | None = None
+    ) -> None:
+        self.quantisation = quantisation
+        """After calibration, the verdict, as in the command line's JSON."""
         self._npu = npu
         self._session = session
         self._reader = reader
@@ -113,7 +117,7 @@ class NPU:
         path: str | os.PathLike[str],
         *,
         calibrate: str | os.PathLike[str] | NDArray[Any] | Sequence[NDArray[Any]] | None = None,
-        bits: int = 8,
+        bits: int | None = None,
         mean: float | Sequence[float] = 0.0,
         std: float | Sequence[float] = 1.0,
         resize: str | None = None,
@@ -124,7 +128,8 @@ class NPU:
         """Compile a `.tflite`, `.onnx` or `.lnpu` file for this device, and load it beside earlier models.
 
         A float model needs `calibrate`: an array of samples (a tuple of such arrays for several inputs), or
-        the path of a file or folder of them. Its activations get `bits` bits, 8 or 16.
+        the path of a file or folder of them. Its activations get `bits` bits, 8 or 16, or by default 16
+        only where the output needs that. `Model.quantisation` says how good the result is.
 
         The other arguments are the command line's options. They say how pictures and recordings become the
         model's values, for `calibrate` and for `Model.answer`. With `camera`, the model takes its frames.
@@ -133,9 +138,14 @@ class NPU:
         samples = Path(calibrate) if isinstance(calibrate, str | os.PathLike) else calibrate
         pixels = Pixels(tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist()), resize)
         sound = Features.of(features, feature_step)
-        source = prepare_model(Path(path), samples, bits, pixels, sound).with_camera(camera, pixels)
+        source = prepare_model(Path(path), samples, bits, pixels, sound, board=self._device.board)
+        if source.report:
+            source.report.announce()
+        source = source.with_camera(camera, pixels)
         session = Session.load(self._device, source.compile(self._device.board))
-        return Model(self, session, Reader.of(source.graph, pixels, sound))
+        return Model(
+            self, session, Reader.of(source.graph, pixels, sound), source.verdict().get("quantisation")
+        )
 
     def close(self) -> None:
         """Release the device, and stop the simulator if this connection started one."""

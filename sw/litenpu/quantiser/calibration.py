@@ -4,7 +4,8 @@ import functools
 import logging
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +15,21 @@ from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.ranges import Range
 from litenpu.compiler.operators.validation import validate
 from litenpu.compiler.passes import simplify
+from litenpu.compiler.passes.formulas import merge_functions
 from litenpu.compiler.passes.recurrence import unroll_floats
 from litenpu.compiler.prediction import predict
 from litenpu.compiler.rules import Refusal
 from litenpu.errors import InputError
 from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.graph import Graph, Tensor
+from litenpu.image import Image
 from litenpu.inputs.datasets import Dataset
-from litenpu.quantiser.extents import extents, narrowed
+from litenpu.quantiser.channels import separate_channels
 from litenpu.quantiser.folding import fold
 from litenpu.quantiser.integers import to_integers
-from litenpu.quantiser.needs import plan
-from litenpu.quantiser.observation import Observed, observe
-from litenpu.quantiser.report import Accuracy, LayerError, Report, measure_accuracy, measure_errors
+from litenpu.quantiser.report import LayerError, Report, measure_errors
 from litenpu.quantiser.samples import Progress, Samples, silently
-from litenpu.quantiser.sensitivity import sense
+from litenpu.quantiser.study import Study
 from litenpu.quantiser.tails import with_tail, without_tail
 from litenpu.quantiser.widening import widen
 
@@ -36,22 +37,20 @@ log = logging.getLogger(__name__)
 
 GOOD_DB = 20
 """A model that is this good in int8 is left so."""
-AIM_DB = 26
+AIM_DB = 24
 """Any other is widened until rounding alone would leave it this. Its weights take their share too."""
-JUDGED_SAMPLES = 100
+WORTHWHILE_DB = 1
 MEASURED_SAMPLES = 6
 NOISE = 1 / 3
 """An operator's own error from which its result says little."""
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """An integer graph, the float one that it was made from, and which tensor stands for which."""
+class Calibrated(NamedTuple):
+    """It has an `image` if it had to be compiled for its cycles."""
 
-    floats: Graph
-    ranges: dict[Tensor, Range]
-    integers: Graph
-    origins: dict[Tensor, Tensor]
+    graph: Graph
+    report: Report
+    image: Image | None
 
 
 @np.errstate(all="ignore")
@@ -61,57 +60,49 @@ def calibrate(
     bits: int | None,
     board: Board = BOARDS[DEFAULT_BOARD],
     progress: Progress = silently,
-) -> tuple[Graph, Report]:
-    """The graph with int8 weights and activations of `bits` bits, or of as many as each needs.
-
-    The held-out samples judge a draft that they had no part in, and then extend its ranges.
-    """
+) -> Calibrated:
+    """The graph with int8 weights and activations of `bits` bits, or of as many as each needs."""
     check_operators(graph, bits)
-    whole, least = _prepared(graph), bits or 8
-    for operator in whole.operators:  # Its integer twin may be valid where it is not, as with mixed types.
+    graph = _prepared(graph)
+    for operator in graph.operators:  # Its integer twin may be valid where it is not, as with mixed types.
         try:
             validate(operator)
         except Refusal as refusal:
             refuse_first([Verdict(operator.index, operator.kind, operator.output.name, None, str(refusal))])
 
-    samples = Samples.of(dataset, whole, progress)
-    known, unknown = samples.split()
-    seen = observe(whole, known, "Calibrating")
-    everything = seen.including(observe(whole, unknown, "Reading the held-out samples"))
+    samples = Samples.of(dataset, graph, progress)
+    study = plain = Study(graph, samples, bits or 8)
     samples.warn()
-    core, tail = without_tail(whole, everything.ranges, least)
-    losses = sense(core, seen.ranges, known) if least == 8 else {}
-    narrow = narrowed(core, losses)
-
-    def draft(observed: Observed, wide: Set[Tensor]) -> _Draft:
-        floats, ranges = plan(core, extents(core, observed, narrow, wide, least), least)
-        return _Draft(floats, ranges, *to_integers(floats, ranges, least, observed.means))
-
-    def judge(wide: Set[Tensor]) -> Accuracy:
-        integers, judges = draft(seen, wide).integers, unknown.at_most(JUDGED_SAMPLES)
-        return measure_accuracy(core, integers, judges, has_classes=not tail)
+    wide, accuracy = frozenset[Tensor](), plain.judge(frozenset())
 
     @functools.cache
-    def cycles(wide: Set[Tensor]) -> int:
+    def compiled(study: Study, wide: Set[Tensor]) -> tuple[int, Image]:
         log.info("Counting the cycles with %d tensors of 16 bits.", len(wide))
-        integers = with_tail(whole, core, draft(everything, wide).integers, tail)
-        return predict(compile_graph(integers, board), board).warm
+        image = compile_graph(study.whole(study.draft(study.everything, wide)), board)
+        return predict(image, board).warm, image
 
-    wide = frozenset[Tensor]()
-    accuracy = judge(wide)
-    if bits is None and accuracy.db < GOOD_DB:
-        stored = draft(seen, wide).ranges
-        own = {t: losses[t].of(narrow.get(t), stored[t]) for t in losses if t in stored}
-        if wide := widen(core, own, 10 ** (-AIM_DB / 10), board, cycles):
-            accuracy = judge(wide)
+    cuts: Sequence[str] = ()
+    if bits == 16 or (bits is None and accuracy.db < GOOD_DB):
+        separated, names = separate_channels(graph, plain)
+        finer = Study(separated, samples, plain.bits) if names else plain
+        chosen: frozenset[Tensor] | None = frozenset()
+        if bits is None:
+            narrow, cycles = compiled(plain, wide)[0], lambda each: compiled(finer, each)[0]
+            chosen = widen(finer.core, finer.costs(), 10 ** (-AIM_DB / 10), board, narrow, cycles)
+        if chosen is not None and (names or chosen):
+            better = finer.judge(chosen)
+            if bits or better.db > accuracy.db + WORTHWHILE_DB:
+                study, wide, cuts, accuracy = finer, chosen, names, better
 
-    final = draft(everything, wide)
+    final = study.draft(study.everything, wide)
     errors = measure_errors(final.floats, final.integers, final.origins, samples.at_most(MEASURED_SAMPLES))
     _refuse_noise(final.integers, errors)
-    names = tuple(tensor.name for tensor in seen.ranges if tensor in wide)
-    costs = (cycles(frozenset()), cycles(wide)) if wide else None
-    report = Report(accuracy, len(samples) > 1, errors, bits, names, costs)
-    return with_tail(whole, core, final.integers, tail), report
+    widened = tuple(tensor.name for tensor in study.seen.ranges if tensor in wide)
+    report = Report(accuracy, len(samples) > 1, errors, bits, widened, tuple(cuts))
+    if bits is None and (wide or cuts):
+        own, image = compiled(study, wide)
+        return Calibrated(image.graph, replace(report, cycles=(compiled(plain, frozenset())[0], own)), image)
+    return Calibrated(study.whole(final), report, None)
 
 
 def check_operators(graph: Graph, bits: int | None) -> None:
@@ -128,7 +119,7 @@ def sketch(graph: Graph, bits: int | None) -> Graph:
 
 
 def _prepared(graph: Graph) -> Graph:
-    return fold(unroll_floats(simplify(graph, fuse=False)))
+    return fold(merge_functions(unroll_floats(simplify(graph, fuse=False))))
 
 
 def _refuse_noise(integers: Graph, errors: Sequence[LayerError]) -> None:

@@ -10,8 +10,8 @@ from litenpu.quantiser.observation import Observed
 from litenpu.quantiser.sensitivity import Losses
 from litenpu.quantiser.structure import families, floats_of, is_function
 
-HEADROOM = 2
-"""16 bits can spare one for inputs that go further than the samples."""
+FEW_VALUES = 4096
+"""Other inputs soon take a tensor this small beyond the samples' range, and each of its values counts."""
 
 
 def narrowed(graph: Graph, losses: Mapping[Tensor, Losses]) -> dict[Tensor, Range]:
@@ -32,9 +32,6 @@ def extents(
     graph: Graph, seen: Observed, narrow: Mapping[Tensor, Range], wide: Set[Tensor], bits: int
 ) -> dict[Tensor, Range]:
     values = dict(seen.ranges)
-    for tensor, floor in seen.floors.items():
-        if values[tensor].span > 2 * (values[tensor].high - floor):
-            values[tensor] = Range(floor, values[tensor].high)
     for state in graph.states:
         whole = values[state.before] | values.get(state.after, Range())
         values[state.before] = values[state.after] = whole
@@ -43,7 +40,8 @@ def extents(
     tight = {tensor for operator in int8 for tensor in floats_of(operator)}
     for tensor, own in values.items():
         if (bits == 16 or tensor in wide) and tensor not in tight:
-            own = Range(own.low * HEADROOM, own.high * HEADROOM)
+            headroom = 1 + min(1, FEW_VALUES / tensor.size)
+            own = Range(own.low * headroom, own.high * headroom)
         values[tensor] = replace(own, wide=True) if tensor in wide else narrow.get(tensor, own)
     for operator in graph.operators:  # A float part of a 16-bit model keeps its precision.
         if operator.kind in ("QUANTIZE", "DEQUANTIZE"):

@@ -70,7 +70,7 @@ def rounded(tensor: Tensor, reals: Array) -> Array:
         return reals
     limits, scale = np.iinfo(tensor.dtype), np.float32(tensor.scale)
     levels = np.rint(reals / scale).clip(limits.min - tensor.zero_point, limits.max - tensor.zero_point)
-    return np.asarray(np.nan_to_num(levels) if np.isnan(levels.sum()) else levels) * scale
+    return np.asarray((np.nan_to_num(levels) if np.isnan(levels.sum()) else levels) * scale)
 
 
 def real(tensor: Tensor, stored: Array) -> Array:

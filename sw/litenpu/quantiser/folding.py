@@ -20,7 +20,8 @@ def fold(graph: Graph) -> Graph:
 
     def merge(operator: Operator, producers: Producers) -> list[Operator] | None:
         affine = _as_affine(operator)
-        if affine is None and OPERATORS[operator.kind].values is not Values.CLAMPED:
+        is_clamp = OPERATORS[operator.kind].values is Values.CLAMPED and operator.output.dtype.kind == "f"
+        if affine is None and not is_clamp:
             return None
         source = affine[0] if affine else operator.input(0)
         producer = producers.get(source)

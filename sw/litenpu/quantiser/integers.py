@@ -11,7 +11,7 @@ from litenpu.compiler.operators.validation import sound_record
 from litenpu.graph import Graph, Operator, Quantisation, State, Tensor
 from litenpu.quantiser.needs import needed
 from litenpu.quantiser.observation import Means
-from litenpu.quantiser.structure import is_quantised
+from litenpu.quantiser.structure import changes_width, is_quantised
 from litenpu.quantiser.weights import Weights
 
 _REFUSED = Record(compute=None, finest=lambda *_: 0)
@@ -109,11 +109,14 @@ class _Twin:
         else:
             operands = [tensor and operand(tensor) for tensor in operator.inputs]
         twin = replace(operator, inputs=tuple(operands))
+        width = bits
+        if changes_width(record):
+            width = 16 if self.ranges[operator.output].wide else self.bits
+            twin = twin if width == bits else replace(twin, options={**twin.options, "other_width": True})
         for tensor in operator.outputs:
             if tensor.dtype.kind == "f":
-                self._twins[tensor] = self._new(
-                    tensor, shared or self._result(record, twin, tensor, bits), bits
-                )
+                own = shared or self._result(record, twin, tensor, bits, width)
+                self._twins[tensor] = self._new(tensor, own, width)
         outputs = tuple(self._twins.get(tensor, tensor) for tensor in operator.outputs)
         self.operators.append(replace(twin, outputs=outputs))
 
@@ -129,7 +132,10 @@ class _Twin:
         """
         if not record.has_int16(operator):
             return 8
-        if record.needs_int16 or any(self.ranges[t].wide for t in (*variables(operator), *operator.outputs)):
+        # A constant factor is as fine as the operands, so a wide result needs those wide too.
+        is_free = changes_width(record) and all(tensor.data is None for tensor in record.maps(operator))
+        results = () if is_free else operator.outputs
+        if record.needs_int16 or any(self.ranges[t].wide for t in (*variables(operator), *results)):
             return 16
         if record.values is Values.PRESCRIBED:
             forced = record.fixed[8]
@@ -152,14 +158,14 @@ class _Twin:
         operands = sum(tensor.dtype.kind == "f" for tensor in operator.inputs if tensor)
         return own if own and operands == 1 and not result.given else result.quantisation(bits)
 
-    def _result(self, record: Record, twin: Operator, tensor: Tensor, bits: int) -> Quantisation:
-        """The quantisation of an output that is scaled apart from the operands, which `twin` has."""
+    def _result(self, record: Record, twin: Operator, tensor: Tensor, bits: int, width: int) -> Quantisation:
+        """That of an output of `width` bits that is scaled apart from the operands, which `twin` has."""
         fixed, result = record.fixed.get(bits), self.ranges[tensor]
         # An int16 curve is several times faster with a scale other than TFLite's.
         is_free = bits == 16 or result.given or (fixed and _is_coarse(fixed, result))
         if fixed and (record.values is Values.PRESCRIBED or not is_free):
             return fixed
-        own = result.quantisation(bits)
+        own = result.quantisation(width)
         return replace(own, scales=(max(own.scale, float(np.float32(record.finest(twin, 1 << bits)))),))
 
     def _operand(

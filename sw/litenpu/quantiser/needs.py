@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from litenpu.compiler.operators import OPERATORS
-from litenpu.compiler.operators.ranges import COARSEST, Range, Ranges, variables
+from litenpu.compiler.operators.ranges import COARSEST, Range, Ranges
 from litenpu.compiler.operators.record import Record, Values
 from litenpu.graph import Graph, Operator, Tensor
-from litenpu.quantiser.structure import is_function, is_quantised
+from litenpu.quantiser.structure import is_quantised
 
 
 def needed(record: Record, operator: Operator, result: Range, values: Range) -> Range:
@@ -48,7 +48,6 @@ class _Planner:
         self.values = values
         self.bits = bits
         self.ranges: dict[Tensor, Range] = {}
-        self._gates = _gates(graph)
         self._operands: dict[Operator, dict[Tensor, Tensor]] = {}
         self._demands: dict[Tensor, list[_Demand]] = defaultdict(list)
         self.ranges |= {state.before: values[state.before] for state in graph.states}
@@ -79,7 +78,7 @@ class _Planner:
                 for tensor in operator.outputs
             ]
             stored = self._range(group, may_widen=has_int16)
-            self._add(replace(operator, outputs=tuple(outputs)), stored, operator in self._gates)
+            self._add(replace(operator, outputs=tuple(outputs)), stored)
 
     def enter(self, tensor: Tensor) -> None:
         """An input is quantised only once, so one with several ranges gets 16 bits and is requantised."""
@@ -143,18 +142,3 @@ class _Planner:
 
 def _union(ranges: Iterable[Range]) -> Range:
     return functools.reduce(Range.__or__, ranges, Range())
-
-
-def _gates(graph: Graph) -> set[Operator]:
-    """The operators that read x first in x * f(x). The product is as coarse as x, however fine f is."""
-    producers = {tensor: operator for operator in graph.operators for tensor in operator.outputs}
-    gates = set()
-    for product in graph.operators:
-        factors = variables(product) if product.kind == "MUL" else []
-        for source, gate in zip(factors, reversed(factors), strict=True):
-            while (step := producers.get(gate)) and is_function(step):
-                [gate] = variables(step)
-                if gate is source:
-                    gates.add(step)
-                    break
-    return gates

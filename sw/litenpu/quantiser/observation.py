@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,20 +22,22 @@ Means = dict[tuple[Tensor, Shape], Array]
 class Observed:
     ranges: dict[Tensor, Range] = field(default_factory=lambda: defaultdict(Range))
     means: Means = field(default_factory=dict)
-    floors: dict[Tensor, float] = field(default_factory=dict)
-    """For a tensor that only a softmax reads: the value below which an element's share is nothing."""
+    channels: dict[Tensor, Array] = field(default_factory=dict)
+    """The lowest and the highest value in each channel of an image."""
 
     def including(self, other: "Observed") -> "Observed":
-        ranges = {tensor: own | other.ranges[tensor] for tensor, own in self.ranges.items()}
-        floors = {tensor: min(own, other.floors[tensor]) for tensor, own in self.floors.items()}
-        return Observed(ranges, self.means, floors)
+        return replace(
+            self, ranges={tensor: own | other.ranges[tensor] for tensor, own in self.ranges.items()}
+        )
 
 
 def observe(graph: Graph, samples: Samples, purpose: str) -> Observed:
     seen, counts, uses = Observed(), Counter[tuple[Tensor, Shape]](), graph.readers()
-    floats = [operator for operator in graph.operators if variables(operator)]
+    floats, floors = [operator for operator in graph.operators if variables(operator)], dict[Tensor, float]()
     for values, index in zip(steps(graph, samples.read(purpose)), samples.indices, strict=True):
         for tensor, array in values.items():
+            if array.ndim == 4:
+                array = seen.channels[tensor] = _extremes(array, seen.channels.get(tensor, 0))
             own = Range.of(array)
             if not math.isfinite(own.span):
                 name = samples.dataset.name(index)
@@ -48,9 +50,19 @@ def observe(graph: Graph, samples: Samples, purpose: str) -> Observed:
                 counts[key] += 1
                 seen.means[key] = seen.means.get(key, 0) + values[source]
             elif operator.kind == "SOFTMAX" and uses[source] == 1:
-                seen.floors[source] = min(seen.floors.get(source, 0), _floor(operator, values))
+                floors[source] = min(floors.get(source, 0), _floor(operator, values))
     seen.means.update({key: seen.means[key] / count for key, count in counts.items()})
+    for tensor, floor in floors.items():
+        if seen.ranges[tensor].span > 2 * (seen.ranges[tensor].high - floor):
+            seen.ranges[tensor] = Range(floor, seen.ranges[tensor].high)
     return seen
+
+
+def _extremes(image: Array, so_far: Array | int) -> Array:
+    """Over the rows first, since numpy is slow along a short last axis."""
+    low, high = image.min(axis=1).min(axis=(0, 1)), image.max(axis=1).max(axis=(0, 1))
+    before = np.broadcast_to(so_far, (2, len(low)))
+    return np.array([np.minimum(low, before[0]), np.maximum(high, before[1])])
 
 
 def _floor(softmax: Operator, values: Reals) -> float:

@@ -50,13 +50,15 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Report:
-    """`bits` is None if the widths were chosen. `cycles` are then known if any tensor was `widened`."""
+    """`bits` is None if the widths were chosen. `cycles` are then known if they are not those of int8."""
 
     accuracy: Accuracy
     held_out: bool
     errors: tuple[LayerError, ...]
     bits: int | None
     widened: tuple[str, ...] = ()
+    separated: tuple[str, ...] = ()
+    """The tensors whose narrow channels have a scale of their own."""
     cycles: tuple[int, int] | None = None
     """With int8 alone, and as it is."""
 
@@ -76,10 +78,14 @@ class Report:
 
     def announce(self) -> None:
         """Log the verdict."""
+        if self.separated:
+            log.info(
+                "Gave narrow channels a scale of their own in: %s.", ", ".join(map(repr, self.separated))
+            )
+        if self.widened:
+            log.info("Widened to 16 bits: %s.", ", ".join(map(repr, self.widened)))
         if self.cycles:
             narrow, own = self.cycles
-            names = ", ".join(map(repr, self.widened))
-            log.info("Widened to 16 bits: %s.", names)
             log.info("That takes %s cycles, %.2f times those of --bits 8.", f"{own:,}", own / narrow)
         found = self.accuracy
         agreement = found.agreement
@@ -89,9 +95,6 @@ class Report:
             *(100 * 10 ** (-found.db / 20), found.db),
             "" if agreement is None else f", and the float model's class on {agreement:.0%} of them",
         )
-        self.warn()
-
-    def warn(self) -> None:
         if self.warning:
             log.warning("%s", self.warning)
 
@@ -102,6 +105,7 @@ class Report:
             "warning": self.warning,
             "bits": self.bits,
             "widened": list(self.widened),
+            "separated": list(self.separated),
             "cycles": own,
             "int8_cycles": narrow,
         }

@@ -15,7 +15,7 @@ from litenpu.quantiser.gradients import gradients
 from litenpu.quantiser.report import judged
 from litenpu.quantiser.samples import Samples, spread
 
-PROBES = 32
+PROBES = 16
 NEGLIGIBLE = 1e-4
 """A tensor whose loss is below this is never narrowed."""
 
@@ -29,6 +29,8 @@ class Losses:
     """Those of one tensor that spans `whole`, for each candidate range."""
 
     whole: Range
+    channels: Array
+    """What noise of power 1 would cost in each channel."""
     rounding: Array = field(default_factory=lambda: np.zeros(len(_SHARES)))
     saturation: Array = field(default_factory=lambda: np.zeros(len(_SHARES)))
 
@@ -48,8 +50,11 @@ class Losses:
 
     def add(self, values: Array, slopes: Array, weight: float) -> None:
         """One sample's. Rounding counts as noise, and also as it falls, since a flat map's errors add up."""
-        values, slopes = values.ravel(), slopes.ravel() * (values.ravel() != 0)
-        noise = float(slopes @ slopes) / 12
+        values, slopes = values.ravel().clip(self.whole.low), slopes.ravel() * (values.ravel() != 0)
+        pixels = slopes.reshape(-1, len(self.channels))
+        powers = np.einsum("pc,pc->c", pixels, pixels)
+        noise = float(powers.sum()) / 12
+        self.channels[:] += weight * powers
         if values.size > _BINS:
             width = self.whole.span / (_BINS - 1)
             slopes = np.bincount(((values - self.whole.low) / width).astype(np.intp), slopes, _BINS)
@@ -63,23 +68,27 @@ class Losses:
 
 def sense(graph: Graph, ranges: Ranges, samples: Samples) -> dict[Tensor, Losses]:
     """The losses of the float tensors."""
-    losses = {t: Losses(own) for t, own in ranges.items() if t.dtype.kind == "f" and own.span > 0}
-    for tensor, values, slopes in probe(graph, samples, PROBES, "Weighing the tensors"):
+    losses = {
+        t: Losses(own, np.zeros(t.shape[-1:] or 1))
+        for t, own in ranges.items()
+        if t.dtype.kind == "f" and own.span > 0
+    }
+    for tensor, values, slopes in _probe(graph, samples):
         if tensor in losses:
             losses[tensor].add(values, slopes, 1 / min(PROBES, len(samples)))
     return losses
 
 
-def probe(graph: Graph, samples: Samples, most: int, purpose: str) -> Iterator[tuple[Tensor, Array, Array]]:
+def _probe(graph: Graph, samples: Samples) -> Iterator[tuple[Tensor, Array, Array]]:
     """Each tensor's values on a few samples, and its gradient, by which an error's square is a loss.
 
     An error in the next state counts like one in an output.
     """
-    samples = samples if samples.consecutive else samples.at_most(most)
-    probes, random = set(spread(len(samples), most)), np.random.default_rng(0)
+    samples = samples if samples.consecutive else samples.at_most(PROBES)
+    probes, random = set(spread(len(samples), PROBES)), np.random.default_rng(0)
     results = (*judged(graph), *(state.after for state in graph.states))
     powers = {tensor: 0.0 for tensor in results if tensor.data is None}
-    for index, values in enumerate(steps(graph, samples.read(purpose))):
+    for index, values in enumerate(steps(graph, samples.read("Weighing the tensors"))):
         for tensor in powers:
             powers[tensor] += float(np.square(values[tensor], dtype=float).sum())
         if index in probes:

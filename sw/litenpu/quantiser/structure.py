@@ -4,12 +4,18 @@ from collections.abc import Callable
 
 from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.ranges import variables
+from litenpu.compiler.operators.record import Record
 from litenpu.graph import Graph, Operator, Tensor
 
 
 def is_function(operator: Operator) -> bool:
     """Whether it applies a function to each element of one float tensor."""
     return OPERATORS[operator.kind].elementwise and len(variables(operator)) == 1
+
+
+def changes_width(record: Record) -> bool:
+    """Whether its result may have other bits than its operands, at no cost."""
+    return "other_width" in record.options
 
 
 def is_quantised(operator: Operator) -> bool:

@@ -35,7 +35,7 @@ class Weights:
         key = weights, axis, scales.tobytes()
         if key not in self._twins:
             along = scales.reshape([-1 if each == axis else 1 for each in range(len(weights.shape))])
-            twin = _constant(weights.name, weights.values / along, np.int8, scales, axis)
+            twin = _constant(weights.name, _rounded(weights.values / along), np.int8, scales, axis)
             self._twins[key] = twin, self._shift(record, operator, twin.values * along - weights.values)
         result = list(operator.inputs[:position])
         result[record.position("map")], (result[1], shift) = source, self._twins[key]
@@ -54,6 +54,17 @@ class Weights:
         linear = replace(operator, options={**operator.options, "fused_activation_function": "NONE"})
         [sums] = compute(linear, arrays)
         return np.asarray(sums.reshape(-1, sums.shape[-1]).mean(axis=0, dtype=np.float64))
+
+
+def _rounded(steps: Array) -> Array:
+    """Neighbouring pixels are alike, so each kernel's sum is kept: its closest calls go the other way."""
+    if steps.ndim < 4 or steps.shape[1:3] == (1, 1):
+        return steps
+    kernels = steps.reshape(len(steps), -1, steps.shape[3])
+    levels = np.rint(kernels)
+    excess = np.rint((levels - kernels).sum(axis=1, keepdims=True))
+    ranks = np.argsort(np.argsort((kernels - levels) * np.sign(excess), axis=1), axis=1)
+    return np.reshape(levels - np.sign(excess) * (ranks < np.abs(excess)), steps.shape)
 
 
 def _scales(rows: Array, given: Quantisation | None) -> Array:

@@ -1,29 +1,33 @@
 """Chooses the tensors that get 16 bits: those that cost the outputs most for the fewest cycles."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from litenpu.compiler import timing
 from litenpu.compiler.operators import OPERATORS
+from litenpu.compiler.operators.ranges import variables
+from litenpu.compiler.planning.steps import step_elements
 from litenpu.formats.boards import Board
 from litenpu.graph import Graph, Operator, Tensor
-from litenpu.quantiser.structure import families, floats_of, is_function
+from litenpu.quantiser.structure import changes_width, families, floats_of, is_function
 
 MOST_CYCLES = 2
 """A widened model may take so many times the cycles of the int8 one."""
 
-_TRIALS = 3
-_MOST_TRIALS = 6
+_TRIALS = 4
+_FEW_VALUES = 2500
+"""In a tensor this small, the inputs that go beyond its range cost about as much as rounding does."""
 
 
 @dataclass(frozen=True)
 class _Choice:
-    """Tensors that are widened together, the operators that then run in 16 bits, and the loss that goes."""
+    """Tensors that are widened together, the loss that goes, and the cycles of each thing that this slows."""
 
     tensors: frozenset[Tensor]
-    operators: frozenset[Operator]
     loss: float
+    prices: Mapping[Operator | Tensor, float]
 
 
 def widen(
@@ -31,71 +35,71 @@ def widen(
     losses: Mapping[Tensor, float],
     enough: float,
     board: Board,
-    cycles: Callable[[Set[Tensor]], float],
-) -> frozenset[Tensor]:
-    """The tensors to widen, so that the loss of the others is down to `enough`, if the cycles allow it.
+    narrow: int,
+    cycles: Callable[[Set[Tensor]], int],
+) -> frozenset[Tensor] | None:
+    """The tensors to widen, until the others' loss is down to `enough`, or None if no choice is fast enough.
 
-    `cycles` compiles the model, so it is asked only a few times, and corrects a rough price of each operator.
+    `narrow` are the cycles of int8. `cycles` compiles the model, so rough prices choose and it only confirms.
     """
-    prices = {operator: _price(operator, board) for operator in graph.operators}
-    choices = sorted(
-        _choices(graph, losses), key=lambda each: -each.loss / sum(map(prices.__getitem__, each.operators))
-    )
-
-    def within(budget: float) -> tuple[frozenset[Tensor], float, float]:
-        tensors, operators, spent = set[Tensor](), set[Operator](), 0.0
-        left = sum(choice.loss for choice in choices)
-        for choice in choices:
-            price = sum(prices[operator] for operator in choice.operators - operators)
-            if left > enough and spent + price <= budget:
-                tensors |= choice.tensors
-                operators |= choice.operators
-                spent, left = spent + price, left - choice.loss
-        return frozenset(tensors), spent, left
-
-    narrow = cycles(frozenset())
-    budget = room = 0.95 * (MOST_CYCLES - 1) * narrow
-    fitting: dict[frozenset[Tensor], float] = {}
-    for trial in range(1, _MOST_TRIALS + 1):
-        tensors, spent, left = within(budget)
-        if not tensors or tensors in fitting:
-            break
-        extra = cycles(tensors) - narrow
-        if extra <= (MOST_CYCLES - 1) * narrow:
-            fitting[tensors] = left
-            if left <= enough or extra > 0.85 * room:
-                break
-        if fitting and trial >= _TRIALS:
-            break
-        budget = spent * room / min(max(extra, room / 4), 4 * room) * (0.97 if trial < _TRIALS else 0.8)
-    return min(fitting, key=fitting.__getitem__, default=frozenset())
+    choices = sorted(_choices(graph, losses, board), key=lambda each: -each.loss / sum(each.prices.values()))
+    budget = room = 0.85 * (MOST_CYCLES - 1) * narrow
+    for _ in range(_TRIALS):
+        tensors, spent = _within(choices, budget, enough)
+        if (taken := cycles(tensors)) <= MOST_CYCLES * narrow:
+            return tensors
+        budget = spent * room / (taken - narrow)
+    return None
 
 
-def _choices(graph: Graph, losses: Mapping[Tensor, float]) -> list[_Choice]:
+def _within(choices: Sequence[_Choice], budget: float, enough: float) -> tuple[frozenset[Tensor], float]:
+    tensors, paid = frozenset[Tensor](), set[Operator | Tensor]()
+    spent, left = 0.0, sum(choice.loss for choice in choices)
+    for choice in choices:
+        price = sum(own for each, own in choice.prices.items() if each not in paid)
+        if left > enough and spent + price <= budget:
+            paid.update(choice.prices)
+            tensors, spent, left = tensors | choice.tensors, spent + price, left - choice.loss
+    return tensors, spent
+
+
+def _choices(graph: Graph, losses: Mapping[Tensor, float], board: Board) -> Iterator[_Choice]:
     """A function's result is as coarse as its operand, so they go together, as do values that only move."""
-    users = defaultdict(set)
+    slowed = defaultdict(set)
     for operator in graph.operators:
-        for tensor in floats_of(operator):
-            users[tensor].add(operator)
+        for tensor in variables(operator) if changes_width(OPERATORS[operator.kind]) else floats_of(operator):
+            slowed[tensor].add(operator)
     moved = {t for each in graph.operators if OPERATORS[each.kind].keeps_scale for t in each.outputs}
-    choices = []
     for family in families(graph, lambda each: OPERATORS[each.kind].keeps_scale or is_function(each)):
-        operators = frozenset(operator for tensor in family for operator in users[tensor])
-        able = (t for t in family if all(OPERATORS[each.kind].has_int16(each) for each in users[t]))
-        if operators and (loss := sum(losses.get(tensor, 0) for tensor in able if tensor not in moved)):
-            choices.append(_Choice(frozenset(family), operators, loss))
-    return choices
+        able = (t for t in family if all(OPERATORS[each.kind].has_int16(each) for each in slowed[t]))
+        if loss := sum(losses.get(t, 0) * (1 + _FEW_VALUES / t.size) for t in able if t not in moved):
+            prices: dict[Operator | Tensor, float] = {o: _price(o, board) for t in family for o in slowed[t]}
+            prices[family[0]] = max(tensor.size for tensor in family) / timing.bandwidth(board)
+            yield _Choice(frozenset(family), loss, prices)
 
 
 def _price(operator: Operator, board: Board) -> float:
-    """Roughly the cycles that 16 bits add: the steps and the weights again, and more bytes through DRAM."""
-    record, config, size = OPERATORS[operator.kind], board.config, operator.output.size
-    if operator.kind == "RESHAPE":
-        return 1
-    cycles = sum(t.size for t in floats_of(operator)) / timing.bandwidth(board)
+    """Roughly the cycles that operands of 16 bits add."""
+    record, size = OPERATORS[operator.kind], max(tensor.size for tensor in floats_of(operator))
     if record.is_weighted:
-        weights = operator.input(1)
-        products = size * weights.size / weights.shape[record.channel_axis]
-        width = config.cols / 2 if operator.kind == "DEPTHWISE_CONV_2D" else config.macs
-        return cycles + products / width + weights.size / timing.bandwidth(board)
-    return cycles + size * (1 if is_function(operator) else 1 / config.lanes)
+        return _weighted_cycles(operator, board, 2) - _weighted_cycles(operator, board, 1)
+    if operator.kind in ("RESHAPE", "CONCATENATION"):
+        return 0
+    if operator.kind == "BATCH_MATMUL":
+        return 3 * operator.output.size * operator.input(0).shape[-1] / board.config.macs + size
+    return size * (1 if is_function(operator) or operator.kind == "MUL" else 1 / board.config.lanes)
+
+
+def _weighted_cycles(operator: Operator, board: Board, itemsize: int) -> float:
+    """The array, the lanes or the loading of weights sets the pace. A step takes one byte of each value."""
+    config, weights, channels = board.config, operator.input(1), operator.output.shape[-1]
+    is_depthwise = operator.kind == "DEPTHWISE_CONV_2D"
+    taken = step_elements(config, itemsize, is_depthwise)
+    if is_depthwise:
+        words = math.ceil(channels / taken) * weights.shape[1] * math.ceil(weights.shape[2] / 3)
+        words *= operator.options["stride_w"]
+    else:
+        words = math.ceil(channels / config.cols) * math.ceil(weights.size / channels / taken)
+    loading = 0 if is_depthwise else words * config.macs / timing.bandwidth(board)
+    pixels = operator.output.size / channels
+    return max(pixels * words * itemsize, operator.output.size / config.lanes, loading)

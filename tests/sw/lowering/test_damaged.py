@@ -156,7 +156,7 @@ def is_refused(graph):
     try:
         if needs_calibration(graph) and sum(tensor.size for tensor in tensors_of(graph)) < 100_000:
             rows = [np.random.default_rng(0).random((1, *each.shape), np.float32) for each in graph.inputs]
-            graph, _ = calibrate(graph, of_rows(rows, Reader(graph.inputs, Pixels())), 8)
+            graph = calibrate(graph, of_rows(rows, Reader(graph.inputs, Pixels())), 8).graph
     except InputError:
         return True
     return refuses(graph, run=False)

@@ -12,7 +12,7 @@ from litenpu.compiler.building.scales import INT8_VALUES
 from litenpu.compiler.layers import Layer, Scale, View, Window
 from litenpu.compiler.operators import ranges
 from litenpu.compiler.operators.division import divide
-from litenpu.compiler.operators.form import FUSED, MAP, Operand, Option, Shape
+from litenpu.compiler.operators.form import FUSED, MAP, OTHER_WIDTH, Operand, Option, Shape
 from litenpu.compiler.operators.linear_fit import fit_sum
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges
 from litenpu.compiler.operators.record import INT8, Record, Values, of_shapes, plain
@@ -162,7 +162,7 @@ def multiply(operator: Operator, builder: Builder) -> None:
     scale = scales.output_scale(
         output, gain, left.zero_point * right.zero_point, scales.activation_of(operator)
     )
-    if output.dtype == np.int8:
+    if output.dtype == left.dtype == np.int8:
         products = np.outer(INT8_VALUES - left.zero_point, INT8_VALUES - right.zero_point)
         scales.MODERATE_GAIN.require(gain < 1 << 14)
         if look_up_pairs(operator, builder, outcomes(products, scale)):
@@ -302,6 +302,7 @@ RECORDS = {
     "SUB": replace(_SUM, compute=plain(np.subtract)),
     "MUL": replace(
         _ARITHMETIC,
+        options={**FUSED, **OTHER_WIDTH},
         compute=plain(np.multiply),
         bound=lambda op, *rest: (ranges.monotonic if _affine(op) else ranges.compounding)(op, *rest),
         finest=lambda op, steps: op.input(0).scale * op.input(1).scale * steps**2 / 2**29,

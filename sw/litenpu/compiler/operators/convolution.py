@@ -170,8 +170,9 @@ def _depthwise_shape(operator: Operator) -> Shape:
 
 
 def _convolve_depthwise(operator: Operator, maps: Array, weights: Array, bias: Array | None = None) -> Any:
-    repeated = maps.repeat(weights.shape[3] // maps.shape[3], axis=3)
-    return _biased(sum(tap * weights[0, y, x] for y, x, tap in taps(operator, repeated, 0)), bias)
+    if (copies := weights.shape[3] // maps.shape[3]) > 1:
+        maps = maps.repeat(copies, axis=3)
+    return _biased(np.einsum("nhwyxc,yxc->nhwc", windows.patches(operator, maps, 0), weights[0]), bias)
 
 
 def _depthwise_needs(operator: Operator, result: Range, values: Range) -> Range:
@@ -279,7 +280,7 @@ _DILATED = {**windows.SLIDING, "dilation_h_factor": _DILATION, "dilation_w_facto
 RECORDS: dict[str, Record] = {
     "CONV_2D": Record(
         operands=(form.IMAGE, _KERNELS, form.BIAS),
-        options={**_DILATED, **_BIAS_TYPE},
+        options={**_DILATED, **form.OTHER_WIDTH, **_BIAS_TYPE},
         shape=_convolution_shape,
         compute=_convolve,
         finest=_finest,
@@ -289,7 +290,7 @@ RECORDS: dict[str, Record] = {
     ),
     "DEPTHWISE_CONV_2D": Record(
         operands=(form.IMAGE, _KERNELS, form.BIAS),
-        options={**_DILATED, "depth_multiplier": Option(int, 0)},
+        options={**_DILATED, **form.OTHER_WIDTH, "depth_multiplier": Option(int, 0)},
         shape=_depthwise_shape,
         compute=_convolve_depthwise,
         channel_axis=3,
@@ -304,6 +305,7 @@ RECORDS: dict[str, Record] = {
         operands=(form.MAP, Operand("weights", [2]), form.BIAS),
         options={
             **form.FUSED,
+            **form.OTHER_WIDTH,
             **_BIAS_TYPE,
             "weights_format": Option(str, "DEFAULT"),
             "keep_num_dims": form.FLAG,
@@ -317,7 +319,7 @@ RECORDS: dict[str, Record] = {
     ),
     "TRANSPOSE_CONV": Record(
         operands=(form.LIST, _KERNELS, form.IMAGE, form.BIAS),
-        options={**windows.STRIDED, **_BIAS_TYPE},
+        options={**windows.STRIDED, **form.OTHER_WIDTH, **_BIAS_TYPE},
         shape=_transposed_shape,
         compute=_scatter,
         finest=_finest,

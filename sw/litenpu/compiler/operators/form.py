@@ -45,6 +45,8 @@ class Option:
 
 FLAG, AXIS, POSITIVE = Option(bool, False), Option(int, 0), Option(int, is_valid=lambda value: value > 0)
 FUSED = {"fused_activation_function": Option(str, "NONE")}
+OTHER_WIDTH = {"other_width": Option(bool | None)}
+"""The quantiser's own: the result is int16 from int8 maps, or the other way round."""
 
 
 def numbers(operator: Operator, position: int) -> list[int]:

@@ -63,7 +63,8 @@ def output_shapes(operator: Operator) -> list[Shape]:
     expect(len(operator.inputs) <= len(form), f"it has {len(operator.inputs)} operands")
     for position, operand in enumerate(form):
         _check_operand(operator.optional(position), operand, f"operand {position}", record)
-    alike = record.maps(operator) if record.converts else [*record.maps(operator), *operator.outputs]
+    converts = record.converts or operator.options.get("other_width")
+    alike = record.maps(operator) if converts else [*record.maps(operator), *operator.outputs]
     types = sorted({tensor.dtype.name for tensor in alike})
     expect(len(types) <= 1 or record.place == "host", f"it mixes {' and '.join(types)}")
     for name in dict.fromkeys((*operator.options, *record.options)):

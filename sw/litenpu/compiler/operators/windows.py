@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from litenpu.compiler.building.scales import limits
 from litenpu.compiler.layers import Window
@@ -79,14 +80,21 @@ def window_shape(operator: Operator, channels: int) -> Shape:
     return batch, *((size[n] + sum(sides[n]) - reach[n]) // step[n] + 1 for n in (0, 1)), channels
 
 
-def taps(operator: Operator, maps: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
-    """For each place in the kernel, the input that every output sees there."""
+def patches(operator: Operator, maps: Array, fill: float) -> Array:
+    """A view of what each output sees, by batch, row, column, the kernel's row and column, and channel."""
     sides = padding(operator, maps.shape[1:3])
     padded = np.pad(maps, ((0, 0), *np.maximum(sides, 0), (0, 0)), constant_values=fill)
     (stride_y, stride_x), (gap_y, gap_x) = stride(operator), dilation(operator)
     _, height, width, _ = operator.output.shape
+    every = np.moveaxis(sliding_window_view(padded, span(operator), (1, 2)), 3, 5)
+    return every[:, ::stride_y, ::stride_x, ::gap_y, ::gap_x][:, :height, :width]
+
+
+def taps(operator: Operator, maps: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
+    """For each place in the kernel, the input that every output sees there."""
+    seen = patches(operator, maps, fill)
     for y, x in np.ndindex(kernel(operator)):
-        yield y, x, padded[:, y * gap_y :: stride_y, x * gap_x :: stride_x][:, :height, :width]
+        yield y, x, seen[:, :, :, y, x]
 
 
 def _moving_taps(operator: Operator) -> int:
