@@ -26,7 +26,7 @@ class GraphBuilder:
     def __init__(self, seed=0, dtype="int8"):
         self.rng = np.random.default_rng(seed)
         self.dtype = np.dtype(dtype)
-        self.inputs, self.operators = [], []
+        self.inputs, self.operators, self.states = [], [], []
         self._count = 0
 
     def graph(self, *outputs):
@@ -212,8 +212,9 @@ class GraphBuilder:
         fixed = {
             "TANH": (1 / 128, 0),
             "LOGISTIC": (1 / 256, -128),
-            "RELU6": (source.scale, source.zero_point),
         }
+        fixed = fixed if source.dtype != np.int16 else dict.fromkeys(fixed, (1 / 32768, 0))
+        fixed["RELU6"] = source.scale, source.zero_point
         free = (source.scale * self.rng.uniform(0.4, 1.3), None)
         return self.operator(kind, (source,), self.tensor(source.shape, *fixed.get(kind, free)), **options)
 

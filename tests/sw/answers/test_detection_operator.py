@@ -8,8 +8,9 @@ from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.validation import validate
 from litenpu.compiler.rules import Refusal
 from litenpu.importers import read_tflite
+from tests.kit.compare import assert_outputs, run_graph
 from tests.kit.graphs import GraphBuilder
-from tests.kit.oracle import Oracle
+from tests.kit.oracle import Oracle, sample_inputs
 from tests.sw.answers.ssd import ssd
 
 
@@ -53,6 +54,17 @@ def test_outputs_without_a_shape_and_options_as_converters_write_them():
     data, inputs = alone(shaped=False, y_scale=10, _output_quantized=True, _output_types=[1, 1, 1, 1])
     for ours, theirs in zip(computed(data, inputs), Oracle(alone()[0]).run(inputs), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_an_old_model_whose_operands_and_anchors_are_uint8():
+    g = GraphBuilder(0, "uint8")
+    offsets, scores = (g.reshape(g.max_pool(g.input(1, 60, 2, 4), (1, 2)), 1, 60, 4) for _ in range(2))
+    anchors = g.constant(60, 4, scale=1 / 256, zero_point=0)
+    graph = read_tflite(ssd(g, offsets, scores, anchors.data / 256))
+    stored = graph.with_tensors({graph.operators[-1].input(2): anchors})
+    samples = sample_inputs(graph, count=1)
+    assert run_graph(graph, samples)[0][3] == 10
+    assert_outputs(stored, samples, run_graph(graph, samples))
 
 
 def test_several_classes_a_detection():

@@ -5,7 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from litenpu.compiler.building.builder import Builder
+from litenpu.compiler.building.numbers import Numbers
+from litenpu.compiler.layers import Binding, Network
 from litenpu.compiler.lowering import check, lower
+from litenpu.formats.config import Config
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.evaluator import Evaluation
 from tests.kit.graphs import GraphBuilder
@@ -60,6 +64,37 @@ def test_int32_arithmetic_wraps_around(kind, constant):
 def test_int64_arithmetic(kind, function):
     graph, inputs = pairs(kind, awkward("int64"), awkward("int64"))
     assert_lowered(graph, inputs, function(*inputs))
+
+
+FORMULAS = [
+    lambda a, b, _: a * b - a,
+    lambda a, b, n: (a + b) * n + 5,
+    lambda a, b, n: a - b >> abs(n) % 40,
+    lambda a, _, n: a // n + a % n,
+    lambda a, b, _: abs(a) - b,
+]
+
+
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 1000), marks=pytest.mark.full)], ids=str)
+def test_numbers_within_any_bounds(seeds):
+    """Their bounds decide which digits and carries there are. Python's integers have no such cases."""
+    for seed in seeds:
+        g = GraphBuilder(seed, "int64")
+        sources, result, edges = [g.input(12), g.input(12)], g.tensor((12,)), awkward("int64", 48)
+        builder, inputs = Builder(g.graph(result), Config()), []
+        for source in sources:
+            low, high = builder.bounds[builder.buffer(source)] = sorted(g.rng.choice(edges, 2).tolist())
+            inputs.append(np.array([low, high, *g.rng.choice(edges, 5), *g.rng.integers(low, high + 1, 5)]))
+            inputs[-1] = g.rng.permutation(inputs[-1].clip(low, high))
+        ours, theirs = list(map(Numbers(builder, (12,)).read, sources)), [n.astype(object) for n in inputs]
+        for _ in range(2):
+            formula, constant = g.pick(*FORMULAS), int(g.rng.choice(edges)) or 48
+            ours, theirs = ([formula(*each, constant), each[0]] for each in (ours, theirs))
+        assert ours[0].low <= theirs[0].min() and theirs[0].max() <= ours[0].high
+        ours[0].write(result)
+        ports = [tuple(Binding(t, builder.buffer(t)) for t in each) for each in (sources, [result])]
+        [actual] = Evaluation(Network(*ports, tuple(builder.layers)), inputs).outputs
+        np.testing.assert_array_equal(actual.view(np.uint64), theirs[0] % 2**64)
 
 
 def test_a_fused_activation_of_integers():

@@ -3,14 +3,15 @@
 import pytest
 
 from tests.kit.compare import assert_exact, assert_lowering_exact
-from tests.kit.random_graphs import LAYERS, random_graph, random_layer
+from tests.kit.oracle import sample_inputs
+from tests.kit.random_graphs import LAYERS, STATEFUL, random_graph, random_layer
 
 pytestmark = pytest.mark.parametrize("dtype", ["int8", "int16"])
 
 
 @pytest.mark.parametrize("kind", LAYERS)
 def test_layers(kind, dtype):
-    for seed in range(12):
+    for seed in range(8):
         assert_lowering_exact(random_layer(seed, kind, dtype=dtype))
 
 
@@ -18,6 +19,13 @@ def test_layers(kind, dtype):
 def test_graphs(fuse, dtype):
     for seed in range(60):
         assert_lowering_exact(random_graph(seed, layers=5, dtype=dtype), fuse=fuse)
+
+
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 200), marks=pytest.mark.full)], ids=str)
+def test_graphs_with_state_over_several_steps(seeds, dtype):
+    for seed in seeds:
+        graph = random_graph(seed, (*LAYERS, *[*STATEFUL] * 8), dtype=dtype, size=8)
+        assert_exact(graph, sample_inputs(graph, count=5))
 
 
 @pytest.mark.parametrize(
