@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from litenpu.compiler.lowering import check, lower
+from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.passes import settle_shapes
 from litenpu.graph import Graph
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs, run_graph
@@ -39,7 +40,7 @@ def vague(graph):
         stored[source] = g.operator("RESHAPE", (source, shape), g.like(source, (1,) * len(source.shape)))
     for operator in graph.operators:
         inputs = [stored.get(tensor, tensor) for tensor in operator.inputs]
-        known = [t.shape for t in inputs] if operator.kind in ("ADD", "SUB", "MUL", "PRELU") else []
+        known = [t.shape for t in inputs] if OPERATORS[operator.kind].elementwise else []
         for tensor in operator.outputs:
             stored[tensor] = replace(tensor, shape=np.broadcast_shapes((1,) * len(tensor.shape), *known))
         g.operator(operator.kind, inputs, tuple(map(stored.get, operator.outputs)), **operator.options)

@@ -89,7 +89,7 @@ class Search:
 
     def why_not(self, buffer: Buffer) -> str:
         """Why the shortest cascade that would have a map as a ring is in no plan."""
-        life = self._lives[buffer]
+        life = self._lives.get(buffer, range(0))  # No layer need read a state.
         if buffer in self._in_dram or not 1 < len(life) <= self._longest or not (run := self._run(life)):
             return ""
         cascade = ByRows(run, life.start, self._inner(life), self._costs)
