@@ -25,7 +25,7 @@ def some_values(g):
 def test_like_tflite_micro(kind, dtype):
     for seed in range(60 if dtype == "int8" else 3):
         g = GraphBuilder(seed, dtype)
-        values, zero_point = some_values(g), g.pick(-128, None) if dtype == "int8" else 0
+        values, zero_point = every_value(dtype), g.pick(-128, None) if dtype == "int8" else 0
         x = g.input(*values.shape, scale=10 ** g.rng.uniform(-2, 3) / 256, zero_point=zero_point)
         scale = 10 ** g.rng.uniform(-3, -1) * (x.scale**-0.5 if kind == "RSQRT" else 1)
         scale /= 256 ** (g.dtype.itemsize - 1)
@@ -113,3 +113,13 @@ def test_power(exponent):
         reals = np.nan_to_num(((values + 9.0) * x.scale) ** exponent, posinf=1e9)
     expected = (np.rint(reals / y.scale) - 20).clip(-128, 127).astype(np.int8)
     assert_outputs(g.graph(y), [[values]], [[expected]])
+
+
+@pytest.mark.parametrize("board", ["ulx3s", "ulx3s-25f"])
+def test_an_int16_inverse_root_saturates_from_zero_down(board):
+    g = GraphBuilder(0, "int16")
+    x, values = g.input(1, 4, scale=1 / 64), np.array([[-32768, -1, 0, 4]], np.int16)
+    graph = g.graph(g.operator("RSQRT", (x,), g.tensor(x.shape, 1 / 16)))
+    np.testing.assert_array_equal(
+        run_graph(graph, [[values]], BOARDS[board]), [[[[32767, 32767, 32767, 64]]]]
+    )

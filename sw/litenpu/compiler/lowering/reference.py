@@ -51,7 +51,7 @@ A table of 65,536 results does not fit the core, so each takes one of three ways
 - **A curve** that is straight between 513 points, as in TFLite, for `EXP`, `LOG`, `GELU`, `ELU`, `LOGISTIC`
   and `TANH`. It also serves a function with no integer form in TFLite, if it follows that to within {close}
   steps. The function unit takes one pass for it, and a core without one over a dozen.
-- **The whole table as weights**, from which the array picks: for `SQRT`, `RSQRT`, and whatever jumps or is
+- **The whole table as weights**, from which the array picks: for `SQRT`, and whatever jumps or is
   too steep for a curve. It takes up to 128 KiB of the image, and hundreds of cycles an element.
 
 ## Indices and truths

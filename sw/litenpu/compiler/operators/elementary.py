@@ -9,7 +9,8 @@ import numpy as np
 
 from litenpu.compiler.building import scales, tables
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.operators import sampling
+from litenpu.compiler.building.interpolation import on_the_unit
+from litenpu.compiler.operators import functions, sampling
 from litenpu.compiler.operators.activations import ROUNDED, curve, saturates
 from litenpu.compiler.operators.form import FLAG, MAP, Shape, or_stored
 from litenpu.compiler.operators.ranges import Array, Compute, Range, Ranges, monotonic
@@ -42,16 +43,24 @@ def _sampled(function: Callable[[Operator, Array], Any]) -> Callable[[Operator, 
     return _by_table(lambda op: sampling.table(partial(function, op), op.input(0), op.output))
 
 
-def _inverse_roots(operator: Operator) -> Integers:
-    source, output = operator.input(0), operator.output
-    values = np.maximum(tables.every_value(source) - source.zero_point, 0)
-    multiplier, shift = inverse_root(values)
-    roots = scale_twice(1, multiplier, shift - _ROOT_BITS)
-    unit = float(np.sqrt(np.float32(source.scale))) * output.scale
+def _inverse_roots(operator: Operator, builder: Builder) -> None:
+    source, output, config = operator.input(0), operator.output, builder.config
+    unit = math.sqrt(source.scale) * output.scale
     scales.MODERATE_GAIN.require(2**-30 < unit < 2**100)
-    multiplier, shift = split_multiplier(1 / float(np.float32(unit)))
-    levels = scale_twice(roots, multiplier, np.minimum(shift + _ROOT_BITS, 62)) + output.zero_point
-    return scales.saturate(np.where(values, levels, ONE), output)
+    multiplier, shift = map(int, split_multiplier(1 / unit))
+    gain = multiplier, min(shift + _ROOT_BITS, 62)
+    function = functions.inverse_root_int16(_ROOT_BITS, *gain)
+    if (
+        source.dtype == np.int16
+        and config.has_functions
+        and len(function.operations) <= config.constant_entries
+    ):
+        on_the_unit(builder, function, builder.view(source), builder.view(output), (0, scales.limits(2)[1]))
+        return
+    values = np.maximum(tables.every_value(source) - source.zero_point, 0)
+    factors, shifts = inverse_root(values)
+    levels = scale_twice(scale_twice(1, factors, shifts - _ROOT_BITS), *gain) + output.zero_point
+    tables.look_up(builder, scales.saturate(np.where(values, levels, ONE), output), source, output)
 
 
 def _roots(operator: Operator) -> Integers:
@@ -103,8 +112,9 @@ def _rounded(function: Callable[[Array], Any], **fields: Any) -> Record:
 RECORDS = {
     "RSQRT": curve(
         lambda x: 1 / np.sqrt(x),
-        lower=_by_table(_inverse_roots),
-        note=_SLOW,
+        lower=_inverse_roots,
+        note="With int16 it takes the function unit about 40 cycles an element, and without one it is "
+        "[slow](#functions-of-one-int16-tensor).",
         departure="TFLite Micro stops at a negative input; it gives the highest output, as 0 does.",
     ),
     "SQRT": curve(

@@ -1,4 +1,4 @@
-"""Softmax, log softmax, arg max and L2 normalisation as programs of the function unit.
+"""Softmax, log softmax, arg max and inverse roots as programs of the function unit.
 
 They follow `emulator.kernels` and `formats.fixed_point` step by step, which say the same more plainly.
 """
@@ -21,6 +21,7 @@ from litenpu.formats.kernels import LEVEL_BITS
 
 VALUE, ENTRY = Source.VALUE, Source.ENTRY
 _BOTTOM, _TOP = limits(2)
+_ROOT_SHIFT = 28
 
 
 class Curves(NamedTuple):
@@ -123,18 +124,22 @@ def log_softmax_int16(lines: Lines, curves: Curves, terms: SimpleNamespace) -> N
 
 
 def l2_normalisation(lines: Lines, zero_point: int) -> None:
-    """As `inverse_root`, whose shifts go by pairs of bits."""
     f = Program()
-    total = f.each(ENTRY, key=-127, origin=TABLE_ENTRIES - 1, reduce=Reduce.SUM)
-    pairs = f.once(f.once(total, measure=True), right=1, factor=1)
-    half = f.once(total, factor=1 << 27, shift_by=f.once(pairs, lift=1))
-    root = f.once(1 << 28)
-    for _ in range(5):
-        cube = f.once(f.high(f.high(root, root), root), factor=2 << 6)
-        root = f.once(f.high(root, 3 << 27), right=f.high(half, cube), factor=2 << 3)
-    scaling: dict[str, Any] = {"factor": f.high(root, round(2**30.5)), "shift": 21, "shift_by": pairs}
-    f.each(VALUE, right=zero_point, **scaling, twice=True, narrow=True)
+    factor, pairs = _inverse_root(f, f.each(ENTRY, key=-127, origin=TABLE_ENTRIES - 1, reduce=Reduce.SUM))
+    f.each(
+        VALUE, right=zero_point, factor=factor, shift=_ROOT_SHIFT - 7, shift_by=pairs, twice=True, narrow=True
+    )
     lines.finish(f, lines.source, table=(np.arange(-128, 128) - zero_point) ** 2)
+
+
+def inverse_root_int16(bits: int, multiplier: int, shift: int) -> Function:
+    """Each line's 1 / sqrt(x) with so many bits after the point, then scaled. The clamp must begin at 0."""
+    f = Program()
+    factor, pairs = _inverse_root(f, f.each(VALUE, narrow=True))
+    root = f.once(factor, factor=1, shift=_ROOT_SHIFT - bits, shift_by=pairs)
+    beyond = f.each(1, right=VALUE, factor=2 << 15, narrow=True)
+    f.each(root, factor=multiplier, shift=shift, twice=True, addend=beyond, narrow=True)
+    return f.finish(2)
 
 
 def _q31(real: float) -> int:
@@ -181,6 +186,17 @@ def _reciprocal(f: Program, half: Result) -> Result:
     for _ in range(3):
         estimate = f.high(1 << 29, estimate, right=f.high(half, estimate), lift=2, addend=estimate)
     return f.once(estimate, lift=1)
+
+
+def _inverse_root(f: Program, value: Result) -> tuple[Result, Result]:
+    """As `inverse_root`: the multiplier, and what its shift has beyond `_ROOT_SHIFT`."""
+    pairs = f.once(f.once(value, measure=True), right=1, factor=1)
+    half = f.once(value, factor=1 << 27, shift_by=f.once(pairs, lift=1))
+    root = f.once(1 << 28)
+    for _ in range(5):
+        cube = f.once(f.high(f.high(root, root), root), factor=2 << 6)
+        root = f.once(f.high(root, 3 << 27), right=f.high(half, cube), factor=2 << 3)
+    return f.high(root, round(2**30.5)), pairs
 
 
 def _common_term(f: Program, total: Result, terms: SimpleNamespace) -> Result:
