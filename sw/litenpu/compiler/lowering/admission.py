@@ -10,6 +10,9 @@ NO_FLOAT = Rule(
     "the core has no floating point",
     "pass --calibrate with sample inputs, so that the float operators can be quantised",
 )
+FIXED_LOOP = Rule(
+    "constants alone must decide how often it runs", "convert the model with a fixed input shape"
+)
 NOT_FOLDED = Rule(
     "it must compute a shape, which the compiler can work out", "convert the model with a fixed input shape"
 )
@@ -22,7 +25,6 @@ _RECURRENT = "convert it as UNIDIRECTIONAL_SEQUENCE_LSTM or with its steps unrol
 _REMEDIES = {
     "LSTM": _RECURRENT,
     "RNN": _RECURRENT,
-    "WHILE": _RECURRENT,
     "CUSTOM": "cut the model before it, and do that step on the host",
 }
 
@@ -30,6 +32,7 @@ _REMEDIES = {
 def admit(operator: Operator) -> Operator:
     """The operator with all its options. Raises `Refusal` with the first rule that it breaks."""
     record = OPERATORS.get(operator.kind)
+    FIXED_LOOP.require(operator.kind != "WHILE")
     if record and record.lower is None:
         validate(operator)
         NOT_FOLDED.require(not record.folds)

@@ -1,5 +1,6 @@
 """Computes what does not depend on the input: mostly the shape arithmetic of an open batch dimension."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,33 +11,35 @@ from litenpu.compiler.rules import Refusal
 from litenpu.graph import Graph, Operator, Tensor, check_tensor_size
 
 
-def fold_constants(graph: Graph) -> Graph:
-    """Replace the results of such operators by constants, and correct the shapes that follow from them."""
-    known, kept = _propagate(graph)
+def fold_constants(graph: Graph, given: Mapping[Tensor, Tensor] = {}) -> Graph:
+    """Replace the results of such operators by constants, and correct the shapes that follow from them.
+
+    `given` has what is known of some tensors beforehand.
+    """
+    known, kept = _propagate(graph, given)
     return replace(replace(graph, operators=()).with_tensors(known), operators=tuple(kept))
 
 
 def settle_shapes(graph: Graph) -> Graph:
     """Correct those shapes, but keep every operator. The graph must be one that `simplify` accepts."""
-    known, _ = _propagate(graph)
+    known, _ = _propagate(graph, {})
     new = {
         old: replace(old, shape=tensor.shape) for old, tensor in known.items() if old.shape != tensor.shape
     }
     return graph.with_tensors(new)
 
 
-def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
+def _propagate(graph: Graph, given: Mapping[Tensor, Tensor]) -> tuple[dict[Tensor, Tensor], list[Operator]]:
     """What is learnt of each tensor, and the operators that are left to run."""
-    known: dict[Tensor, Tensor] = {}
-    kept = []
+    known, kept = dict(given), []
     for stored in graph.operators:
-        operator = stored.with_tensors(known)
+        operator = _without_empties(stored.with_tensors(known))
         for tensor, shape in zip(stored.outputs, _true_shapes(operator, stored), strict=True):
             is_open_batch = tensor.shape == (1, *shape[1:])
             if shape != tensor.shape and (is_open_batch or operator.inputs != stored.inputs):
                 known[tensor] = replace(tensor, shape=shape)
                 check_tensor_size(known[tensor])
-        operator = stored.with_tensors(known)
+        operator = _without_empties(stored.with_tensors(known))
         record = sound_record(operator)
         operator = record.complete(operator) if record else operator
         if record and record.folds and record.folds(operator):
@@ -45,6 +48,13 @@ def _propagate(graph: Graph) -> tuple[dict[Tensor, Tensor], list[Operator]]:
         else:
             kept.append(operator)
     return known, kept
+
+
+def _without_empties(operator: Operator) -> Operator:
+    """A list in a loop is joined from parts, of which the first or the last may have nothing."""
+    if operator.kind != "CONCATENATION":
+        return operator
+    return replace(operator, inputs=tuple(t for t in operator.inputs if not t or t.size) or operator.inputs)
 
 
 def _true_shapes(operator: Operator, stored: Operator) -> list[Shape]:

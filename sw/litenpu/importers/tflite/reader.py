@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from litenpu.graph import (
     check_operator_count,
     check_tensor_size,
 )
+from litenpu.importers.tflite.control import is_control, without_control_flow
 from litenpu.importers.tflite.custom import read_custom_options, with_detection_shapes
 from litenpu.importers.tflite.options import read_options
 from litenpu.importers.tflite.tables import Table, damaged, names_of, text, unknown, unpack
@@ -27,6 +29,8 @@ from litenpu.importers.tflite.variables import Variables
 log = logging.getLogger(__name__)
 
 _VERSION = 3
+_DEEPEST = 4
+"""Loops and branches within each other."""
 _BUILTIN_CODE = 3
 """The number of that field. The package's accessor returns the older field for any code below 127."""
 _KINDS = names_of(tflite.BuiltinOperator)
@@ -43,14 +47,28 @@ def read_tflite(data: bytes) -> Graph:
     """The main graph of the model in `data`."""
     if data[4:8] != b"TFL3":
         raise InputError("This is not a TFLite model; pass the .tflite file that the converter wrote.")
-    return with_detection_shapes(_Reader(data, Variables()).graph())
+    graph = with_detection_shapes(_Reader(data, Variables()).graph())
+    return without_control_flow(graph, cache(partial(_subgraph, data, ())))
+
+
+def _subgraph(data: bytes, callers: tuple[int, ...], number: int) -> Graph:
+    """One that an operator calls. Those that it calls in turn must not lead back to it."""
+    if number in (0, *callers) or len(callers) > _DEEPEST:
+        raise damaged()
+    reader = _Reader(data, Variables(), number)
+    graph = reader.step(kinds := reader.kinds())
+    if graph.states or set(kinds).intersection(BOOKKEEPING):
+        raise InputError("A loop or a branch of the model keeps state; convert it with its steps unrolled.")
+    for called in {n for operator in filter(is_control, graph.operators) for n in operator.options.values()}:
+        _subgraph(data, (*callers, number), called)
+    return graph
 
 
 class _Reader:
-    def __init__(self, data: bytes, variables: Variables, initialiser: int | None = None) -> None:
-        self.data, self.variables, self.is_main = data, variables, initialiser is None
+    def __init__(self, data: bytes, variables: Variables, number: int | None = None) -> None:
+        self.data, self.variables, self.is_main = data, variables, number is None
         self.model = Table.at("Model", data, unpack("I", data, 0)[0])
-        self.subgraph = self.model.item("Subgraphs", initialiser or 0)
+        self.subgraph = self.model.item("Subgraphs", number or 0)
         self.tensors: dict[int, Tensor] = {}
         self.names: set[str] = set()
         self.handles: dict[int, tuple[str, str]] = {}
@@ -58,8 +76,11 @@ class _Reader:
     def graph(self) -> Graph:
         kinds = self.kinds()
         self.check_model(kinds)
+        return self.step(kinds)
+
+    def step(self, kinds: list[str]) -> Graph:
         step = Graph(
-            tuple(map(self.input, self.subgraph.indices("Inputs"))),
+            tuple(map(self.input if self.is_main else self.tensor, self.subgraph.indices("Inputs"))),
             tuple(map(self.tensor, self.subgraph.indices("Outputs"))),
             tuple(self.operator(index, kind) for index, kind in enumerate(kinds)),
         )
