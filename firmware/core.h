@@ -16,6 +16,9 @@
 #define CORE_BUSY (1u << CSR_NPU_STATUS_BUSY_OFFSET)
 #define CORE_DONE (1u << CSR_NPU_EV_PENDING_DONE_OFFSET)
 
+/* By so much a buffer's cache lines may reach beyond it. */
+#define CORE_LINE_SLACK 128
+
 #define CORE_INLINE static inline __attribute__((always_inline))
 
 /* Keeps the compiler from moving a load or a store past this point. */
@@ -47,6 +50,28 @@ static inline void core_flush_caches(void)
     core_fence();
 }
 
+/* The same for one buffer at least. Gives whether it has flushed everything.
+ * LiteX's L2 cache is direct-mapped, so a read that lies its size away takes a word's place in it. */
+static inline bool core_flush_buffer(const void *buffer, uint32_t bytes)
+{
+#ifdef CONFIG_L2_SIZE
+    if (bytes + CORE_LINE_SLACK <= CONFIG_L2_SIZE) {
+        core_fence();
+        flush_cpu_dcache();
+        uint32_t offset = (uintptr_t)buffer - MAIN_RAM_BASE, end = offset + lnpu_aligned(bytes);
+        for (; offset < end; offset += sizeof(uint32_t))
+            (void)*(const volatile uint32_t *)(MAIN_RAM_BASE + (offset ^ CONFIG_L2_SIZE));
+        flush_cpu_dcache();
+        core_fence();
+        return false;
+    }
+#else
+    (void)buffer, (void)bytes;
+#endif
+    core_flush_caches();
+    return true;
+}
+
 static inline uint32_t core_fault(uint32_t status)
 {
     return status >> CSR_NPU_STATUS_FAULT_OFFSET & ((1u << CSR_NPU_STATUS_FAULT_SIZE) - 1);
@@ -66,7 +91,7 @@ static inline void core_start(uint32_t offset, uint32_t bytes)
 {
     npu_program_offset_write(offset);
     npu_program_size_write(bytes);
-    core_flush_caches();
+    core_fence();
     npu_control_write(1u << CSR_NPU_CONTROL_START_OFFSET);
 }
 

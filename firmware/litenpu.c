@@ -46,6 +46,7 @@ int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_
     if (status != LNPU_OK || bytes == 0)
         return status;
 
+    core_flush_buffer(model->work, LNPU_DRIVER_BYTES); /* the state may share its last line */
     *(struct lnpu_load *)model->work = (struct lnpu_load){
         .opcode = LNPU_OPCODE_LOAD,
         .target = LNPU_TARGET_NONE,
@@ -54,11 +55,12 @@ int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_
         .length = lnpu_aligned(bytes),
         .rows = 1,
     };
+    if (!core_flush_buffer(data, bytes))
+        core_flush_buffer(model->work, LNPU_DRIVER_BYTES);
     core_set_region(image, model->work, LNPU_DRIVER_BYTES);
     core_set_region(input, data, bytes);
     core_start(0, sizeof(struct lnpu_load));
     status = core_wait(CORE_RUN_POLLS);
-    core_flush_caches();
     *crc = npu_data_crc_read();
     if (status != LNPU_OK)
         recover(model);
@@ -143,19 +145,28 @@ int lnpu_verify(struct lnpu_model *model)
 /* Apart, so that steps of the core need not save its registers. */
 __attribute__((noinline)) static int run_kernel(const struct lnpu_model *model, const struct lnpu_step *step)
 {
-    uint8_t *scratch = model->work + LNPU_DRIVER_BYTES;
     const uint8_t *const regions[] = {
         [LNPU_REGION_IMAGE] = model->image,
-        [LNPU_REGION_SCRATCH] = scratch,
+        [LNPU_REGION_SCRATCH] = model->work + LNPU_DRIVER_BYTES,
         [LNPU_REGION_INPUT] = run.input,
         [LNPU_REGION_OUTPUT] = run.output,
     };
-    uint8_t *destination = step->destination_region == LNPU_REGION_OUTPUT ? run.output : scratch;
-    core_flush_caches();
-    int refused = lnpu_run_kernel(step->kind, model->image + step->offset, step->size,
-                                  regions[step->source_region] + step->source, step->source_bytes,
-                                  destination + step->destination, step->destination_bytes);
+    const uint8_t *source = regions[step->source_region] + step->source;
+    uint8_t *destination = (uint8_t *)regions[step->destination_region] + step->destination;
+    if (!core_flush_buffer(source, step->source_bytes))
+        core_flush_buffer(destination, step->destination_bytes);
+    int refused = lnpu_run_kernel(step->kind, model->image + step->offset, step->size, source, step->source_bytes,
+                                  destination, step->destination_bytes);
+    core_flush_buffer(destination, step->destination_bytes);
     return refused ? LNPU_KERNEL_FAILED : LNPU_OK;
+}
+
+/* Flushes the buffers that the core writes. */
+CORE_INLINE void flush_results(const struct lnpu_model *model)
+{
+    if (!core_flush_buffer(model->work + LNPU_DRIVER_BYTES, model->header.scratch_bytes) &&
+        !core_flush_buffer(run.output, model->header.output_bytes) && run.debug.trace_bytes)
+        core_flush_buffer(run.debug.trace, run.debug.trace_bytes);
 }
 
 /* Takes the steps from `step` on. Gives LNPU_BUSY once it has started a program. */
@@ -212,7 +223,7 @@ static void conclude(struct lnpu_model *model, int status)
 
 CORE_INLINE void finish(struct lnpu_model *model, int status)
 {
-    core_flush_caches();
+    flush_results(model);
     model->cycles = npu_timer_read() - run.started;
     conclude(model, status);
 }
@@ -304,6 +315,8 @@ static int begin(struct lnpu_model *model, const void *input, void *output, cons
     core_set_region(input, input, header->input_bytes);
     core_set_region(output, output, header->output_bytes);
     npu_trace_size_write(0);
+    if (!core_flush_buffer(input, header->input_bytes))
+        flush_results(model);
     status = take_steps(model, first);
     if (status != LNPU_BUSY)
         finish(model, status);

@@ -1,9 +1,9 @@
 /* The LiteNPU driver: runs a compiled model on the core and the CPU.
  *
  * Every buffer must lie in DRAM, be aligned to 8 bytes, and reach to a multiple of 8 bytes. Buffers aligned
- * to LNPU_LINE_BYTES are fastest. The driver flushes the CPU's and the SoC's caches around the DMA. The core does one
- * run at a time, during which other calls give LNPU_BUSY. Only lnpu_isr may interrupt another call. Functions
- * return LNPU_OK or another status of litenpu_formats.h, which lnpu_explain(status) puts in words. */
+ * to LNPU_LINE_BYTES are fastest. The driver flushes the CPU's and the SoC's caches around the DMA. The core
+ * does one run at a time, during which other calls give LNPU_BUSY. Only lnpu_isr may interrupt another call.
+ * Functions return LNPU_OK or another status of litenpu_formats.h, which lnpu_explain(status) puts in words. */
 #ifndef LITENPU_H
 #define LITENPU_H
 

@@ -56,6 +56,13 @@ static int await(void)
     return status;
 }
 
+static void flip(uint8_t *byte)
+{
+    *byte ^= 15;
+    flush_cpu_dcache();
+    flush_l2_cache();
+}
+
 int main(void)
 {
     sdram_init();
@@ -113,11 +120,11 @@ int main(void)
 
     lnpu_reset(&model);
     const struct lnpu_step *first = (const void *)(image + model.header.steps);
-    image[first->offset] ^= 15;
+    flip(&image[first->offset]);
     lnpu_start_irq(&model, inputs[0], outputs[0], note);
     await();
     SHOW("damaged", last_status);
-    image[first->offset] ^= 15;
+    flip(&image[first->offset]);
 
     printf("reset\n");
     lnpu_reset(&model);

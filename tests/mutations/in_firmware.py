@@ -13,8 +13,8 @@ MUTATIONS = [
     Mutation(
         "the L2 cache is not flushed",
         "firmware/core.h",
-        "    flush_l2_cache();\n",
-        "",
+        "(offset ^ CONFIG_L2_SIZE)",
+        "offset",
         "tests/firmware/test_standalone.py::test_the_example_gives_tflite_micros_answers",
     ),
     Mutation(
