@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenpu.compiler import compile_graph, retarget
+from litenpu.compiler import Compilation, compile_graph, compile_together, retarget
 from litenpu.compiler.host import divide, float_operators
 from litenpu.compiler.lowering import has_floats, needs_calibration
 from litenpu.compiler.passes import simplify
@@ -62,13 +62,29 @@ class Source:
                 image = retarget(self.image, board)
             else:
                 image = compile_graph(self.graph, board, fuse=fuse)
-        for part, time in ((image.head, "before"), (image.tail, "after")):
-            if part and (kinds := dict.fromkeys(operator.kind for operator in part.operators)):
-                log.warning(
-                    "The host computes %s %s the device runs. Cycle counts and C arrays leave that out.",
-                    *(", ".join(kinds), time),
-                )
+        if self.image and fuse and image is not self.image and self.image.is_in_group:
+            log.warning(
+                "%s was compiled again for this core, and no longer shares it with others.", self.path
+            )
+        _warn_of_host_parts(image)
         return image
+
+
+def compile_sharing(sources: Sequence[Source], board: Board) -> list[Compilation]:
+    """Compile models so that they stay warm while they take turns."""
+    compiled = compile_together([(source.path, source.graph) for source in sources], board)
+    for each in compiled:
+        _warn_of_host_parts(each.image)
+    return compiled
+
+
+def _warn_of_host_parts(image: Image) -> None:
+    for part, time in ((image.head, "before"), (image.tail, "after")):
+        if part and (kinds := dict.fromkeys(operator.kind for operator in part.operators)):
+            log.warning(
+                "The host computes %s %s the device runs. Cycle counts and C arrays leave that out.",
+                *(", ".join(kinds), time),
+            )
 
 
 def prepare_model(

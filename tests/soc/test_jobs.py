@@ -5,10 +5,11 @@ import socket
 import struct
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from litenpu.compiler import compile_graph
+from litenpu.compiler import compile_graph, compile_together
 from litenpu.emulator import Emulator
 from litenpu.errors import DeviceError, InputError
 from litenpu.formats import protocol
@@ -53,6 +54,15 @@ def test_models_in_turn_never_use_each_others_weights(device):
     order = [0, 1, 1, 2, 0, 0, 2]
     replies = [cases[i].check(device, handles[i], run) for run, i in enumerate(order)]
     assert [reply.warm for reply in replies] == [False, False, True, False, False, True, False]
+
+
+def test_models_compiled_together_stay_warm_until_a_stranger_runs(device):
+    cases = [classifier(seed) for seed in range(3)]
+    compiled = compile_together([(Path("net"), case.oracle.graph) for case in cases[:2]], small_board())
+    images = [*(each.image for each in compiled), cases[2].image]
+    handles = [device.load(image.device) for image in images]
+    replies = [cases[i].check(device, handles[i], run) for run, i in enumerate([0, 1, 0, 1, 2, 1, 0, 1])]
+    assert [reply.warm for reply in replies] == [False, False, True, True, False, False, False, True]
 
 
 def test_a_model_that_the_device_holds_is_not_sent_again(soc, device, traffic):

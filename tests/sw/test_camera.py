@@ -81,7 +81,7 @@ def test_red_and_blue_as_cameras_send_them(name, red_then_blue):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.full) for n in range(12, 200))]
+    "seed", [*range(5), *(pytest.param(n, marks=pytest.mark.full) for n in range(5, 200))]
 )
 def test_any_sizes_on_any_core(seed):
     rng = random.Random(seed)

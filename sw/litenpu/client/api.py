@@ -23,7 +23,7 @@ from litenpu.inputs.features import Features
 from litenpu.inputs.fitting import fit_all
 from litenpu.inputs.pictures import Pixels
 from litenpu.inputs.reader import Reader
-from litenpu.models import prepare_model
+from litenpu.models import Source, compile_sharing, prepare_model
 
 __all__ = ["NPU", "Answer", "Box", "Camera", "Model", "Result", "TensorInfo", "connect"]
 
@@ -42,12 +42,11 @@ class TensorInfo:
 class Model:
     """A model on a device, made by `NPU.load`."""
 
-    def __init__(
-        self, npu: "NPU", session: Session, reader: Reader, quantisation: dict[str, Any] | None = None
-    ) -> None:
-        self.quantisation = quantisation
+    def __init__(self, npu: "NPU", source: Source, session: Session, reader: Reader) -> None:
+        self.quantisation = source.verdict().get("quantisation")
         """After calibration, the verdict, as in the command line's JSON."""
         self._npu = npu
+        self._source = source
         self._session = session
         self._reader = reader
 
@@ -143,9 +142,22 @@ class NPU:
             source.report.announce()
         source = source.with_camera(camera, pixels)
         session = Session.load(self._device, source.compile(self._device.board))
-        return Model(
-            self, session, Reader.of(source.graph, pixels, sound), source.verdict().get("quantisation")
-        )
+        return Model(self, source, session, Reader.of(source.graph, pixels, sound))
+
+    def share(self, *models: Model) -> None:
+        """Compile loaded models again, together, so that each stays warm while the others run.
+
+        A model with state starts again from its first step.
+        """
+        self._check_open()
+        if not models or not all(isinstance(model, Model) and model._npu is self for model in models):
+            raise InputError(
+                "Only models that this connection has loaded can share it; give each as an argument."
+            )
+        compiled = compile_sharing([model._source for model in models], self._device.board)
+        sessions = [Session.load(self._device, each.image) for each in compiled]
+        for model, session in zip(models, sessions, strict=True):
+            model._session = session
 
     def close(self) -> None:
         """Release the device, and stop the simulator if this connection started one."""

@@ -1,20 +1,23 @@
 """From an integer graph to an image for one core, through four forms: graph, layers, plan and commands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from litenpu.compiler import describe
-from litenpu.compiler.assemble import assemble
+from litenpu.compiler.assemble import as_group, assemble
 from litenpu.compiler.emission import Code, emit
 from litenpu.compiler.layers import Network
 from litenpu.compiler.lowering import lower
 from litenpu.compiler.passes import settle_shapes
 from litenpu.compiler.plan import Plan
-from litenpu.compiler.planning import check_size, make_plan
+from litenpu.compiler.planning import check_size, make_plan, weight_count
+from litenpu.files import about
 from litenpu.formats.boards import Board
 from litenpu.graph import Graph
 from litenpu.image import Image
 
-__all__ = ["Compilation", "compile_forms", "compile_graph", "retarget"]
+__all__ = ["Compilation", "compile_forms", "compile_graph", "compile_together", "retarget"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,28 @@ def compile_network(
 ) -> Compilation:
     """All that follows the lowering of `graph` to `network`."""
     plan = make_plan(network, board, fuse=fuse, spare_rows=spare_rows)
-    code = emit(plan)
+    return _compilation(network, graph, plan, emit([plan])[0], fuse)
+
+
+def compile_together(models: Sequence[tuple[Path, Graph]], board: Board) -> list[Compilation]:
+    """Compile models so that they share the on-chip memories, and each stays warm while the others run."""
+    networks, plans, compiled = [], [], []
+    for path, graph in models:
+        with about(path):
+            networks.append(lower(graph, board.config))
+    weights = [weight_count(network.layers) for network in networks]
+    for (path, _), network, own in zip(models, networks, weights, strict=True):
+        with about(path):
+            plans.append(make_plan(network, board, beside=sum(weights) - own))
+    for (path, graph), network, plan, code in zip(models, networks, plans, emit(plans), strict=True):
+        with about(path):
+            compiled.append(_compilation(network, settle_shapes(graph), plan, code, fuse=True))
+    marked = zip(compiled, as_group([each.image.device for each in compiled]), strict=True)
+    return [replace(each, image=replace(each.image, device=device)) for each, device in marked]
+
+
+def _compilation(network: Network, graph: Graph, plan: Plan, code: Code, fuse: bool) -> Compilation:
+    board = plan.board
     bindings = network.inputs, network.outputs, () if fuse else network.tensors
     inputs, outputs, tensors = (tuple(describe.ports(each, plan)) for each in bindings)
     device = assemble(plan, code, inputs, outputs, network.states)

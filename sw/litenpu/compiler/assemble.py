@@ -37,9 +37,18 @@ def assemble(
         "initial_state": store.add(initial) if initial else 0,
         "size": len(store.data),
     }
-    body = bytes(store.data[HEADER.size :])
+    return _sealed(fields, bytes(store.data[HEADER.size :]))
+
+
+def as_group(images: Sequence[bytes]) -> list[bytes]:
+    """Images that were emitted together, each with a mark for the driver that follows from them all."""
+    group = zlib.crc32(b"".join(images)) or 1
+    return [_sealed(vars(HEADER.unpack(each)) | {"group": group}, each[HEADER.size :]) for each in images]
+
+
+def _sealed(fields: dict[str, int], body: bytes) -> bytes:
     crc = zlib.crc32(body, zlib.crc32(HEADER.pack(**fields)[CRC_START:]))
-    return HEADER.pack(**fields, crc=crc) + body
+    return HEADER.pack(**fields | {"crc": crc}) + body
 
 
 def _initial_state(plan: Plan, states: Sequence[Carry]) -> bytes:

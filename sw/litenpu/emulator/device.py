@@ -20,7 +20,8 @@ class Emulator:
         self.board = board
         self._core = Core(board.config)
         self._jobs: list[_Job] = []
-        self._resident: int | None = None
+        self._warm: set[int] = set()
+        """The handles whose SETUP steps the on-chip memories hold. They are of one group."""
 
     def load(self, image: bytes) -> int:
         header = HEADER.unpack(image)
@@ -40,7 +41,8 @@ class Emulator:
         job = self._jobs[handle]
         job.regions[Region.INPUT][: len(inputs)] = inputs
         job.regions[Region.SCRATCH][: len(job.state)] = job.state
-        warm, self._resident = self._resident == handle, None
+        staying = {other for other in self._warm if self._jobs[other].group == job.group}
+        warm, self._warm = handle in staying, set()
         for index, step in enumerate(job.steps if stop is None else job.steps[: stop[0] + 1]):
             if step.kind not in (StepKind.SETUP, StepKind.CORE):
                 job.run_kernel(index)
@@ -51,7 +53,7 @@ class Emulator:
                 _check_crc(zlib.crc32(program), step.command_crc)
                 self._core.run(job.regions, step.offset, step.size)
                 _check_crc(self._core.data_crc, step.data_crc)
-        self._resident = handle
+        self._warm = staying | {handle}
         if stop is None:
             job.state = bytes(job.regions[Region.SCRATCH][: len(job.state)])
         return Reply(bytes(job.regions[Region.OUTPUT]), None, warm)
@@ -81,7 +83,8 @@ class _Job:
     """A loaded image with its regions."""
 
     def __init__(self, image: bytes, board: Board) -> None:
-        sizes = region_sizes(HEADER.unpack(image))
+        header = HEADER.unpack(image)
+        sizes, self.group = region_sizes(header), header.group or header.crc
         if sum(sizes.values()) > board.dram_bytes:
             raise DeviceError(f"The model does not fit the DRAM of {board.name}; choose a larger board.")
         self.steps = read_steps(image)

@@ -139,6 +139,11 @@ class Image:
         made_for = (self.version, self.config, HEADER.unpack(self.device).fingerprint)
         return made_for == (VERSION, config, config.fingerprint) and bool(self.layers)
 
+    @property
+    def is_in_group(self) -> bool:
+        """Whether it was compiled together with others, which leave its data on chip."""
+        return self.version == VERSION and bool(HEADER.unpack(self.device).group)
+
     def pack_inputs(self, arrays: Sequence[NDArray[Any]]) -> bytes:
         """The input region for one inference. Float arrays are quantised."""
         if len(arrays) != len(self.inputs):

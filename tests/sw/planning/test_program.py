@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from litenpu.analysis.estimate import estimate
-from litenpu.compiler.emission.residency import Memory, residencies
+from litenpu.compiler.emission.residency import Memory, Needs, residencies
 from litenpu.compiler.layers import Window
 from litenpu.compiler.planning.pools import reciprocal
 from litenpu.errors import DeviceError
@@ -67,9 +67,10 @@ def refills(sizes, order):
         {Target.WEIGHTS: SimpleNamespace(data=bytes([at]) * 1024 * size)} for at, size in enumerate(sizes)
     ]
     drafts = [SimpleNamespace(blobs=blobs[at], cost=SimpleNamespace(cycles=1)) for at in order]
+    memory = Memory(Target.WEIGHTS, 64, 16 * 1024)
     return [
         [(len(refill.part) // 1024, refill.after) for own in each.refills.values() for refill in own]
-        for each in residencies(Memory(Target.WEIGHTS, 64, 16 * 1024), drafts, [])
+        for (each,) in residencies(memory, [Needs(memory, drafts, [])])
     ]
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from litenpu.compiler.emission.linking import Linked, in_order
+from litenpu.compiler.emission.linking import Linked, in_order, share_out
 from litenpu.compiler.emission.packing import Written
-from litenpu.compiler.emission.residency import Refill
+from litenpu.compiler.emission.residency import Refill, Residency
 from litenpu.compiler.layers import Buffer, CpuKernel
 from litenpu.compiler.plan import Location, Plan
 from litenpu.formats.commands import Command, Load, Region, Target, fill_bits
@@ -76,9 +76,14 @@ class Code:
         return "\n".join(map(str, self.steps))
 
 
-def emit(plan: Plan) -> Code:
-    linked, store = Linked(plan), Store(bytes(plan.sizes[Region.IMAGE]))
-    chosen, refills = linked.residencies, linked.refills(linked.residencies)
+def emit(plans: Sequence[Plan]) -> list[Code]:
+    """The code of models that take turns. None overwrites what stays on chip for another."""
+    models = list(map(Linked, plans))
+    return list(map(_code, plans, models, share_out(models)))
+
+
+def _code(plan: Plan, linked: Linked, chosen: Sequence[Residency]) -> Code:
+    store, refills = Store(bytes(plan.sizes[Region.IMAGE])), linked.refills(chosen)
     for buffer, location in plan.locations.items():
         if buffer.data is not None:
             store.data[location.offset : location.offset + len(buffer.data)] = buffer.data
@@ -106,7 +111,7 @@ def emit(plan: Plan) -> Code:
         commands = _checked_in_one_queue(commands, plan.board.config)
         return Program(StepKind.CORE, commands, layers + layers[-1:] * (len(commands) - len(layers)))
 
-    setup = [store.load(each.memory.target, each.resident_data(), 0) for each in chosen if each.resident]
+    setup = [store.load(each.memory.target, *piece) for each in chosen for piece in each.setup()]
     steps: list[Program | CpuKernel] = [Program(StepKind.SETUP, setup)] if setup else []
     steps += (program(step) if isinstance(step, range) else step for step in linked.steps)
     weights = []
@@ -148,4 +153,4 @@ def _checked_in_one_queue(commands: list[Command], config: Config) -> list[Comma
 def plan_cycles(plan: Plan) -> float:
     """The cost of a plan: the cycles of the core until its last layer has finished."""
     linked = Linked(plan)
-    return max(linked.ends(linked.residencies), default=0.0)
+    return linked.cycles(*share_out([linked]))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Generic, TypeVar
 from litenpu.compiler import timing
 from litenpu.compiler.emission.drafts import Draft, drafts
 from litenpu.compiler.emission.packing import Written
-from litenpu.compiler.emission.residency import Refill, Residency, memories, residencies
+from litenpu.compiler.emission.residency import Needs, Refill, Residency, memories, residencies
 from litenpu.compiler.emission.users import Users
 from litenpu.compiler.layers import Buffer, CpuKernel
 from litenpu.compiler.plan import Location, Plan
@@ -42,7 +43,7 @@ def in_order(fetches: Lead[Load], refills: Lead[Refill]) -> Iterator[tuple[Load 
 
 
 class Linked:
-    """A plan's drafts, with the fastest use of each memory and the loads that lead each COMPUTE."""
+    """A plan's drafts, with what they need of each memory and the loads that lead each COMPUTE."""
 
     def __init__(self, plan: Plan) -> None:
         self.drafts: list[Draft] = []
@@ -65,13 +66,11 @@ class Linked:
         self.fetches = self._leads(_map_hazards(self.drafts), LOAD_QUEUE)
         self._writers = list(_weight_writers(self.drafts, plan.locations))
         self._cost = functools.cache(self._transfer)
-        choices = [list(residencies(memory, self.drafts, cascades)) for memory in memories(plan.board.config)]
-        self.residencies = chosen = [options[0] for options in choices]
-        for at, options in enumerate(choices):
-            if len(options) > 1:
-                chosen[at] = min(
-                    options, key=lambda one: self.ends([*chosen[:at], one, *chosen[at + 1 :]])[-1]
-                )
+        self.needs = {memory: Needs(memory, self.drafts, cascades) for memory in memories(plan.board.config)}
+
+    def cycles(self, chosen: Sequence[Residency]) -> float:
+        """Until the last draft ends."""
+        return max(self.ends(chosen), default=0.0)
 
     def ends(self, chosen: Sequence[Residency]) -> list[float]:
         """The cycle at which each draft ends, by the cost model."""
@@ -135,6 +134,24 @@ class Linked:
         if isinstance(load, Load) and 2 * beside.write_cycles > beside.cycles:
             return False
         return len(lead.early) < FREE_LOADS + beside.cycles // DISPATCH_CYCLES
+
+
+def share_out(models: Sequence[Linked]) -> list[tuple[Residency, ...]]:
+    """For each of the models that take turns, its use of each memory.
+
+    The product of their cycles decides, so that a hundredth of each one's time counts alike.
+    """
+    choices = [list(residencies(memory, [m.needs[memory] for m in models])) for memory in models[0].needs]
+    chosen = [options[0] for options in choices]
+
+    def cost(at: int, option: list[Residency]) -> float:
+        owns = zip(*chosen[:at], option, *chosen[at + 1 :], strict=True)
+        return math.prod(1 + model.cycles(own) for model, own in zip(models, owns, strict=True))
+
+    for at, options in enumerate(choices):
+        if len(options) > 1:
+            chosen[at] = min(options, key=functools.partial(cost, at))
+    return list(zip(*chosen, strict=True))
 
 
 def _map_hazards(every: Sequence[Draft]) -> list[list[tuple[Load, int]]]:

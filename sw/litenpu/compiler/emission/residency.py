@@ -64,47 +64,71 @@ class Residency:
     def place(self, draft: int) -> int:
         return self.addresses.get(draft, 0) // self.memory.unit
 
-    def resident_data(self) -> bytes:
-        return b"".join(data.ljust(self.memory.footprint(data), b"\0") for data in self.resident)
+    def setup(self) -> Iterator[tuple[bytes, int]]:
+        """What stays, in as few pieces as other models' data allows, and the address of each."""
+        pieces: list[tuple[list[bytes], int]] = []
+        end = -1
+        for data, address in self.resident.items():
+            if address != end:
+                pieces.append(([], address))
+            pieces[-1][0].append(data.ljust(self.memory.footprint(data), b"\0"))
+            end = address + self.memory.footprint(data)
+        return ((b"".join(parts), address) for parts, address in pieces)
 
 
-def residencies(memory: Memory, drafts: Sequence[Draft], cascades: Sequence[range]) -> Iterator[Residency]:
-    """Ways to divide a memory. The drafts of a cascade come back to their data, so it needs all at once."""
-    uses = {
-        i: draft.blobs[memory.target].data for i, draft in enumerate(drafts) if memory.target in draft.blobs
-    }
-    together = [{uses[index] for index in cascade if index in uses} for cascade in cascades]
-    visit = {index: cascade.start for cascade in cascades for index in cascade}
-    loads: dict[Data, set[int]] = defaultdict(set)
-    cover: dict[Data, float] = defaultdict(float)
-    pause: dict[Data, float] = defaultdict(float)
-    previous, last = None, -1
-    for index, data in uses.items():
-        if data != previous:
-            loads[data].add(visit.get(index, index))
-        cover[data] += drafts[index].cost.cycles
-        pause[data] += sum(draft.cost.cycles for draft in drafts[last + 1 : index])
-        previous, last = data, index
-    known = [data for data in loads if isinstance(data, bytes)]  # What the program writes cannot stay.
-    if sum(map(memory.footprint, loads)) <= memory.size:
-        yield _stream_the_rest(memory, uses, known, sum(map(memory.footprint, known)))
+class Needs:
+    """What one model's drafts want of a memory. A cascade comes back to its data, so it needs all at once."""
+
+    def __init__(self, memory: Memory, drafts: Sequence[Draft], cascades: Sequence[range]) -> None:
+        self.uses = uses = {
+            i: draft.blobs[memory.target].data
+            for i, draft in enumerate(drafts)
+            if memory.target in draft.blobs
+        }
+        together = ({uses[index] for index in cascade if index in uses} for cascade in cascades)
+        self.at_once = max((sum(map(memory.footprint, own)) for own in together), default=0)
+        visit = {index: cascade.start for cascade in cascades for index in cascade}
+        loads: dict[Data, set[int]] = defaultdict(set)
+        cycles: dict[Data, float] = defaultdict(float)
+        pause: dict[Data, float] = defaultdict(float)
+        previous, last = None, -1
+        for index, data in uses.items():
+            if data != previous:
+                loads[data].add(visit.get(index, index))
+            cycles[data] += drafts[index].cost.cycles
+            pause[data] += sum(draft.cost.cycles for draft in drafts[last + 1 : index])
+            previous, last = data, index
+        self.cover = {data: cycles[data] / (len(visits) * len(data)) for data, visits in loads.items()}
+        """The computing behind which each byte's loading can hide."""
+        self.idling = {data: (-len(loads[data]), pause[data] / len(data), len(data)) for data in loads}
+        """Another rank. Where the DRAM is the limit, it should have work in each pause, and few commands."""
+        self.size, self.commands = sum(map(memory.footprint, loads)), len(drafts)
+
+
+def residencies(memory: Memory, models: Sequence[Needs]) -> Iterator[list[Residency]]:
+    """Ways to divide a memory among models that take turns. What does not stay streams through one room."""
+    cover = {data: own for model in models for data, own in model.cover.items()}
+    known = [data for data in cover if isinstance(data, bytes)]  # What a program writes cannot stay.
+    if sum(map(memory.footprint, cover)) <= memory.size:
+        yield _divided(memory, models, known, sum(map(memory.footprint, known)))
         return
-    # What stays is what has the least computing to hide its loading behind.
-    ranked = sorted(known, key=lambda data: cover[data] / (len(loads[data]) * len(data)))
-    largest = max(map(memory.footprint, loads))
-    rooms = [largest + max([largest, *(sum(map(memory.footprint, own)) for own in together)])]
-    if len(drafts) <= SEARCH_LIMIT:
+    # What stays is what has the least computing to hide behind, or else what the smallest models need.
+    ranked = tuple(sorted(known, key=cover.__getitem__))
+    by_size = tuple(sorted(ranked, key=lambda data: min(each.size for each in models if data in each.cover)))
+    largest = max(map(memory.footprint, cover))
+    rooms = [largest + max(largest, *(model.at_once for model in models))]
+    if searches := sum(model.commands for model in models) <= SEARCH_LIMIT:
         rooms += [largest, *(memory.size >> shift for shift in range(8))]
-    least = max((memory.footprint(data) for data in loads if not isinstance(data, bytes)), default=0)
+    least = max((memory.footprint(data) for data in cover if not isinstance(data, bytes)), default=0)
     rooms = list(dict.fromkeys(min(max(room, least), memory.size) for room in rooms))
-    for room in rooms:
-        if (staying := _staying(memory, ranked, memory.size - room, room)) is not None:
+    for order, room in itertools.product(dict.fromkeys((ranked, by_size)), rooms):
+        if (staying := _staying(memory, order, memory.size - room, room)) is not None:
             floor = min(memory.size - room, sum(map(memory.footprint, staying)))
-            yield _stream_the_rest(memory, uses, staying, floor)
-    if known and len(drafts) <= SEARCH_LIMIT:
-        # Where the DRAM is the limit, it should have work in each pause, and few commands to fetch for it.
-        ranked = sorted(known, key=lambda data: (-len(loads[data]), pause[data] / len(data), len(data)))
-        yield from itertools.islice(_filled(memory, uses, ranked, sorted(rooms)), TIGHT_ROOMS)
+            yield _divided(memory, models, staying, floor)
+    if known and searches:
+        idling = {data: own for model in models for data, own in model.idling.items()}
+        tight = _filled(memory, models, sorted(known, key=idling.__getitem__), sorted(rooms))
+        yield from itertools.islice(tight, TIGHT_ROOMS)
 
 
 def _staying(memory: Memory, ranked: Sequence[bytes], free: int, room: int) -> list[bytes] | None:
@@ -120,8 +144,8 @@ def _staying(memory: Memory, ranked: Sequence[bytes], free: int, room: int) -> l
 
 
 def _filled(
-    memory: Memory, uses: Mapping[int, Data], ranked: Sequence[bytes], rooms: Sequence[int]
-) -> Iterator[Residency]:
+    memory: Memory, models: Sequence[Needs], ranked: Sequence[bytes], rooms: Sequence[int]
+) -> Iterator[list[Residency]]:
     """Divisions that waste nothing: the last of `ranked` fills what the others leave."""
     *others, last = ranked
     for room in rooms:
@@ -129,18 +153,28 @@ def _filled(
         staying = _staying(memory, others, free, room)
         if staying is not None and (taken := sum(map(memory.footprint, staying))) <= free:
             floor = min(memory.size - room, taken + memory.footprint(last))
-            yield _stream_the_rest(memory, uses, [*staying, last], floor)
+            yield _divided(memory, models, [*staying, last], floor)
+
+
+def _divided(memory: Memory, models: Sequence[Needs], staying: list[bytes], floor: int) -> list[Residency]:
+    """Each model's data lies together, but for the last of `staying`, which may reach above `floor`."""
+    order = (
+        sorted(staying[:-1], key=lambda data: [data not in model.cover for model in models]) + staying[-1:]
+    )
+    places = list(zip(order, itertools.accumulate(map(memory.footprint, order), initial=0), strict=False))
+    return [
+        _stream_the_rest(memory, model.uses, {data: at for data, at in places if data in model.cover}, floor)
+        for model in models
+    ]
 
 
 def _stream_the_rest(
-    memory: Memory, uses: Mapping[int, Data], staying: Sequence[bytes], floor: int
+    memory: Memory, uses: Mapping[int, Data], resident: Mapping[bytes, int], floor: int
 ) -> Residency:
     """What does not stay goes round the memory above `floor`, and is used again while it is still there.
 
-    The last of `staying` may reach above `floor`. Its end then takes turns with the rest.
+    Where resident data reaches above `floor`, its end takes turns with the rest.
     """
-    starts = itertools.accumulate(map(memory.footprint, staying), initial=0)
-    resident = dict(zip(staying, starts, strict=False))
     addresses, refills = {}, {}
     present: dict[Data, range] = {}
     """From the longest unused to the latest."""

@@ -1,8 +1,9 @@
 """From layers to a plan: fit them to the core, group them, place their maps, and cut each one."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
-from litenpu.compiler.layers import Layer, Network
+from litenpu.compiler.layers import CpuKernel, Layer, Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
 from litenpu.compiler.planning.cascades.dividing import divided
@@ -24,7 +25,10 @@ CROWDED_SHARE = 0.6
 """Weights that fill more of their memory than this may, once padded to whole words, not all stay in it."""
 
 
-def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: int | None = None) -> Plan:
+def make_plan(
+    network: Network, board: Board, *, fuse: bool = True, spare_rows: int | None = None, beside: int = 0
+) -> Plan:
+    """`beside` counts the weights of other models, which want the same memory."""
     layers = fit_layers(network, board.config, fuse)
     if fuse:
         outputs = {binding.buffer for binding in network.outputs} | {state.after for state in network.states}
@@ -33,13 +37,9 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
         layers = divided(layers, outputs, board.config)
         layers = without_straight_tables(layers, board.config)
     layers = updated_late(layers, network.states)
-    users = defaultdict[bytes, list[Layer]](list)
-    for layer in layers:
-        if isinstance(layer, Layer) and layer.weights is not None:
-            users[layer.weights.tobytes()].append(layer)
-    weights = sum(first.weights.size for first, *_ in users.values() if first.weights is not None)
-    sharing = {layer for each in users.values() if len(each) > 1 for layer in each}
-    crowded = weights > CROWDED_SHARE * board.config.weight_bytes
+    weights = weight_count(layers)
+    sharing = {layer for each in _users(layers) if len(each) > 1 for layer in each}
+    crowded = weights + beside > CROWDED_SHARE * board.config.weight_bytes
     known: dict[object, Group] = {}
 
     def plan_with(outline: Outline | None) -> Plan:
@@ -80,6 +80,19 @@ def make_plan(network: Network, board: Board, *, fuse: bool = True, spare_rows: 
             "choose a board with larger memories, or make the model smaller."
         ) from None
     return with_cascades(alone, plan_with) if fuse else alone
+
+
+def _users(layers: Iterable[Layer | CpuKernel]) -> Iterable[list[Layer]]:
+    """The layers that have weights, with those together whose weights are equal."""
+    users = defaultdict[bytes, list[Layer]](list)
+    for layer in layers:
+        if isinstance(layer, Layer) and layer.weights is not None:
+            users[layer.weights.tobytes()].append(layer)
+    return users.values()
+
+
+def weight_count(layers: Iterable[Layer | CpuKernel]) -> int:
+    return sum(first.weights.size for first, *_ in _users(layers) if first.weights is not None)
 
 
 def check_size(needed: int, board: Board) -> None:
