@@ -37,7 +37,8 @@ def plan(graph: Graph, values: Ranges, bits: int) -> tuple[Graph, dict[Tensor, R
     for operator in reversed(graph.operators):
         planner.visit(operator)
     for tensor in graph.inputs:
-        planner.enter(tensor)
+        if tensor.dtype.kind == "f":
+            planner.enter(tensor)
     return replace(graph, operators=planner.operators()), planner.ranges
 
 

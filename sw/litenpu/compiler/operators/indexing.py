@@ -15,6 +15,7 @@ from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.ranges import Array, of_operands
 from litenpu.compiler.operators.record import CUTS, of_constants
 from litenpu.compiler.rules import axis_of, expect
+from litenpu.errors import InputError
 from litenpu.formats.fixed_point import Integers, integers
 from litenpu.graph import Operator, Tensor
 
@@ -68,6 +69,12 @@ def _picked_shape(operator: Operator) -> Shape:
 def _picked(operator: Operator, *operands: Array) -> Any:
     picking = _picking(operator)
     table, indices = (operands[operator.inputs.index(each)] for each in (picking.table, picking.indices))
+    points = indices.reshape(-1, len(picking.choices))
+    if np.any((points < 0) | (points >= picking.choices)):
+        sizes = "x".join(map(str, picking.choices))
+        raise InputError(
+            f"{operator.output.name!r} gets an index outside its table of {sizes}; check the inputs."
+        )
     return np.take_along_axis(table.reshape(picking.sizes), picking.rows(indices)[:, None, :, None], 2)
 
 
