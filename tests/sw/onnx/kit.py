@@ -51,6 +51,24 @@ class Net:
         return self.constants[-1].name
 
 
+def standard(path):
+    """The model with 1 - Erf for each Erfc, which tf2onnx writes and ONNX Runtime does not know."""
+    model, nodes = onnx.load(path), []
+    for node in model.graph.node:
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/erf"
+            nodes.append(helper.make_node("Constant", [], [one], value_float=1.0))
+            nodes += [
+                helper.make_node("Erf", node.input, [erf]),
+                helper.make_node("Sub", [one, erf], node.output),
+            ]
+        else:
+            nodes.append(node)
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    return model.SerializeToString()
+
+
 def runtime(path):
     """A function from a sample's arrays to ONNX Runtime's outputs."""
     options = onnxruntime.SessionOptions()
@@ -58,7 +76,7 @@ def runtime(path):
     options.log_severity_level = 3
     # Its fused integer kernels saturate on some processors. Without them it follows the standard.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(standard(path), options)
     names = [each.name for each in session.get_inputs()]
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 

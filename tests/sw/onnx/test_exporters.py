@@ -6,20 +6,39 @@ import pytest
 
 import litenpu
 from litenpu.models import prepare_model, read_model
+from litenpu.quantiser.floats import evaluate
 from tests.sw.onnx.kit import assert_close, assert_like_runtime, kinds, random_samples, runtime
 
 EXPORTED = Path(__file__).with_name("exported")
 MODELS = sorted(EXPORTED.glob("*.onnx"))
+UNROLLED = ("recurrent", "sequence")
+QUICK = [pytest.param(path, marks=[pytest.mark.full] * path.stem.startswith(UNROLLED)) for path in MODELS]
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", QUICK, ids=lambda path: path.stem)
 def test_int8(path):
     assert_like_runtime(path, share=0.06)
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", QUICK, ids=lambda path: path.stem)
 def test_int16(path):
     assert_like_runtime(path, bits=16, share=0.025)
+
+
+@pytest.mark.parametrize("path", [path for path in MODELS if path.stem.startswith(UNROLLED)])
+def test_the_meaning_of_unrolled_layers(path):
+    graph = read_model(path).graph
+    sample = random_samples(graph)[0][0]
+    assert_close([evaluate(graph, [sample])[graph.outputs[0]]], runtime(path)(sample), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "norms", "tables"),
+    [("transformer_*", 3, 1), ("segmenter_[sd]*", 3, 3), ("sequence_*", 1, 2), ("normalised_*", 2, 2)],
+)
+def test_each_normalisation_and_activation_is_one_operator(pattern, norms, tables):
+    found = [kinds(read_model(path).graph) for path in EXPORTED.glob(pattern)]
+    assert {(each.count("NORMALISE"), each.count("FORMULA")) for each in found} == {(norms, tables)}
 
 
 @pytest.mark.parametrize("exporter", ["script", "dynamo"])

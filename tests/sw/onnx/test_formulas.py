@@ -47,6 +47,7 @@ TWO_MAPS = {
     "div": lambda n, x, y: n.Div(x, n.Add(y, 1.0)),
     "div_by_a_sum": lambda n, x, y: n.Div(x, n.ReduceSum(n.Abs(y), [1])),
     "mean": lambda n, x, y: n.Mean(x, y),
+    "where_by_comparison": lambda n, x, y: n.Where(n.And(n.Less(x, y), n.Greater(y, -9.0)), y, x),
     "where_by_constant": lambda n, x, y: n.Where(n.normal(4, 5) > 0, x, y),
 }
 

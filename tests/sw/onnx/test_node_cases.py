@@ -26,7 +26,7 @@ LISTED = sorted(EVALUATED | CONVERTERS.keys())
 NEVER_RUN_ALONE = {
     *("Constant", "Shape", "Size", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear"),
     *("ConvInteger", "MatMulInteger", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-    *("IsNaN", "Not", "Where"),
+    *("IsNaN", "Not", "And", "Or", "Where"),
 }
 """Their cases have no float result that depends on a float input."""
 

@@ -10,8 +10,8 @@ import pytest
 import litenpu
 from litenpu import InputError
 from litenpu.importers.onnx.constants import EVALUATED
+from litenpu.importers.onnx.expansions import EXPANDERS
 from litenpu.importers.onnx.node import CONVERTERS
-from litenpu.importers.onnx.qoperator import EXPANDERS
 from litenpu.models import read_model
 from litenpu.quantiser.floats import evaluate
 from tests.sw.onnx.kit import Net, assert_close, assert_like_runtime, kinds, random_samples, runtime
@@ -86,6 +86,7 @@ CASES = {
     "slice": lambda n, x: n.Slice(x, [1, -5], [2**62, -1], [1, 3], [2, 1]),
     "slice_backwards": lambda n, x: n.Slice(x, [-1], [-(2**62)], [1], [-1]),
     "gather": lambda n, x: n.Gather(n.Gather(x, [2, 0, -1], axis=1), 3, axis=2),
+    "gather_points": lambda n, x: n.GatherND(x, [[[0, 3, -1]], [[0, 1, 2]]]),
     "pad": lambda n, x: n.Pad(x, [0, 1, 2, -1, 0, 0, 0, 3]),
     "pad_value": lambda n, x: n.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 1.5),
     "pad_edge": lambda n, x: n.Pad(x, [0, 0, 1, 2, 0, 0, 2, 0], mode="edge"),

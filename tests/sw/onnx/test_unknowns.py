@@ -86,7 +86,7 @@ def statistics():
         (lambda n, x: n.Clip(x, np.nan), "not a number"),
         (lambda n, x: n.Add(x, n.Constant(sparse_value=SPARSE)), "sparse_value"),
         (lambda n, x: n.Add(x, n.RandomNormal(shape=[6])), "The RandomNormal that makes"),
-        (lambda n, x: n.If(True, then_branch=branch(x), else_branch=branch(x)), "The If that makes"),
+        (lambda n, x: n.Scan(x, body=branch(x), num_scan_inputs=1), "The Scan that makes"),
         (lambda n, x: n.Relu(x, domain="com.example"), "The com.example.Relu that makes"),
         (lambda n, x: n.Add(x, n.MatMul(np.ones((10**5, 1)), np.ones((1, 10**5)))), "past the limit"),
     ],

@@ -3,6 +3,7 @@
 from litenpu.importers.onnx import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     logic,
     movement,
     normalisation,

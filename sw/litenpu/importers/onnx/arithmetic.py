@@ -18,6 +18,7 @@ from litenpu.importers.onnx.values import Value
 
 FUNCTIONS = {
     **{name: name.upper() for name in ("Abs", "Relu", "Tanh", "Exp", "Log", "Sqrt", "Sin", "Cos")},
+    **{name: name.upper() for name in ("Sign", "Floor", "Ceil", "Round")},
     "Sigmoid": "LOGISTIC",
     "HardSwish": "HARD_SWISH",
 }

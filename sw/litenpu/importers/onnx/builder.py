@@ -60,12 +60,15 @@ class Builder:
         self.operators.append(OPERATORS[kind].complete(replace(operator, outputs=(output,))))
         return output
 
+    def compute(self, kind: str, inputs: Sequence[Tensor], dtype: DTypeLike, **options: Any) -> Tensor:
+        return self.add(kind, inputs, Tensor(self.name, (), np.dtype(dtype)), **options)
+
     def emit(self, kind: str, inputs: Sequence[Tensor], **options: Any) -> Value:
         """Add an operator that computes in floats."""
         for source in inputs:
             is_float = source.data is not None or source.dtype == FLOAT
             expect(is_float, f"it computes with the {source.dtype} values of {source.name!r}")
-        return Value.of(self.add(kind, inputs, Tensor(self.name, (), FLOAT), **options))
+        return Value.of(self.compute(kind, inputs, FLOAT, **options))
 
     def map(self, kind: str, value: Value, *constants: Tensor, **options: Any) -> Value:
         """Add an operator that treats all elements alike, and so keeps whatever order they have."""
@@ -93,7 +96,9 @@ class Builder:
         return self._weights.setdefault(key, tensor)
 
     def integers(self, data: ArrayLike) -> Tensor:
-        array = np.array(np.clip(data, -(2**31), 2**31 - 1), np.int32)
+        return self.exact(np.array(np.clip(data, -(2**31), 2**31 - 1), np.int32))
+
+    def exact(self, array: NDArray[Any]) -> Tensor:
         return Tensor(f"{self.name}/operand", array.shape, array.dtype, None, array)
 
     def transpose(self, value: Value, order: tuple[int, ...]) -> Value:

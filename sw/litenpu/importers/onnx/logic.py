@@ -4,11 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from litenpu.compiler.operators.formula import Step
+from litenpu.compiler.rules import expect
 from litenpu.importers.onnx.arithmetic import MASKED, add_mask, combine, formula, product
-from litenpu.importers.onnx.builder import Builder, Operand
+from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, dtype_of
 from litenpu.importers.onnx.node import Node, Unfit, converts
 from litenpu.importers.onnx.values import Value
+
+_COMPARISONS = {
+    **{name: name.upper() for name in ("Equal", "Greater", "Less")},
+    **{f"{name}OrEqual": f"{name.upper()}_EQUAL" for name in ("Greater", "Less")},
+}
 
 
 @converts("IsNaN")
@@ -17,34 +22,55 @@ def is_not_a_number(node: Node, builder: Builder) -> Operand:
     return np.zeros(node.value().shape, bool)
 
 
-@converts("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal")
+@converts(*_COMPARISONS)
 def compare(node: Node, builder: Builder) -> Value:
-    operands = node.all_operands()
-    value, limit = sorted(operands, key=lambda operand: not isinstance(operand, Value))
-    assert isinstance(value, Value)
-    if isinstance(limit, Value) or limit.size != 1 or limit.ndim > value.ndim:
-        raise Unfit("does not compare with one constant number", "subtract first, and compare with 0")
-    if node.kind == "Equal" and limit.item():
+    left, right = node.all_operands()
+    if dtype_of(left).kind == "i":
+        return _compare_indices(builder, _COMPARISONS[node.kind], left, right)
+    if node.kind == "Equal" and (isinstance(right, Value) or right.any()):
         raise Unfit("asks for a number other than 0, which rounding would miss", "use Greater or Less")
-    pair = [0 if each is value else float(limit.item()) for each in operands]
-    larger, smaller = pair if node.kind in ("Greater", "LessOrEqual") else pair[::-1]
-    steps: list[Step] = (
-        [("ABS", 0), ("GREATER", 1, 0.0)] if node.kind == "Equal" else [("GREATER", larger, smaller)]
+    larger, smaller = (left, right) if node.kind in ("Greater", "LessOrEqual") else (right, left)
+    gap = combine(builder, "SUB", larger, smaller)
+    assert isinstance(gap, Value)
+    truth = formula(builder, builder.map("ABS", gap) if node.kind == "Equal" else gap, ("GREATER", 0, 0.0))
+    return builder.disguise(_opposite(builder, truth) if node.kind.endswith("Equal") else truth, bool)
+
+
+def _compare_indices(builder: Builder, kind: str, *pair: Operand) -> Value:
+    """As in the mask of a sequence's padding."""
+    expect(
+        all(e.tensor not in builder.reals for e in pair if isinstance(e, Value)), "it reads quantised values"
     )
-    if node.kind.endswith("Equal"):
-        steps.append(("SUB", 1.0, len(steps)))
-    return builder.disguise(formula(builder, value, *steps), bool)
+    operands = [builder.store(each) if isinstance(each, Value) else builder.exact(each) for each in pair]
+    choices = [builder.compute(kind, operands, bool), builder.floats(1, "true"), builder.floats(0, "false")]
+    return builder.disguise(Value.of(builder.compute("SELECT_V2", choices, FLOAT)), bool)
+
+
+def _numbers(builder: Builder, truths: Operand) -> Operand:
+    return builder.reveal(truths) if isinstance(truths, Value) else truths.astype(FLOAT)
+
+
+def _opposite(builder: Builder, truths: Value) -> Value:
+    return formula(builder, truths, ("SUB", 1.0, 0))
+
+
+@converts("And", "Or")
+def connective(node: Node, builder: Builder) -> Value:
+    pair = (_numbers(builder, each) for each in node.all_operands())
+    result = combine(builder, "MINIMUM" if node.kind == "And" else "MAXIMUM", *pair)
+    assert isinstance(result, Value)
+    return builder.disguise(result, bool)
 
 
 @converts("Not")
 def negation(node: Node, builder: Builder) -> Value:
-    return builder.disguise(formula(builder, builder.reveal(node.value()), ("SUB", 1.0, 0)), bool)
+    return builder.disguise(_opposite(builder, builder.reveal(node.value())), bool)
 
 
 @converts("Where")
 def where(node: Node, builder: Builder) -> Operand:
     condition, *branches = node.all_operands()
-    is_true = builder.reveal(condition) if isinstance(condition, Value) else condition.astype(np.float32)
+    is_true = _numbers(builder, condition)
     shares = is_true, combine(builder, "SUB", 1, is_true)
     for share, filler, scores in zip(shares, branches, branches[::-1], strict=True):
         is_filler = not isinstance(filler, Value) and (filler <= MASKED).all()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from litenpu.compiler.operators.arithmetic import broadcast_shape
 from litenpu.compiler.rules import Malformed, axis_of, expect
-from litenpu.importers.onnx.builder import Builder, Operand, check_shape
+from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape, dtype_of
 from litenpu.importers.onnx.node import Node, converts
 from litenpu.importers.onnx.values import Value, channels_last
 
@@ -145,10 +145,42 @@ def part_of(builder: Builder, source: Operand, parts: dict[int, slice]) -> Opera
 
 @converts("Gather")
 def gather(node: Node, builder: Builder) -> Value:
-    value, indices = node.value(), node.constant(1)
-    axis = axis_of(node.get("axis", 0), value.ndim)
+    table, indices = node.operand(0), node.operand(1)
+    axis = axis_of(node.get("axis", 0), table.ndim)
+    if isinstance(indices, Value):
+        return _look_up(builder, table, indices, axis)
+    value = node.value()
     part = take(builder, value, axis, indices, value.stored_order())
     return part.reshape((*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :]))
+
+
+def _look_up(builder: Builder, table: Operand, indices: Value, axis: int) -> Value:
+    """ONNX counts a negative index from the end, and TFLite does not."""
+    is_plain = indices.tensor not in builder.reals and dtype_of(table) == FLOAT
+    expect(is_plain, "computed indices must be plain integers, and pick from floats")
+    given = builder.store(indices)
+    zero, size = (builder.exact(np.array(number, given.dtype)) for number in (0, table.shape[axis]))
+    choices = [
+        builder.compute("LESS", [given, zero], bool),
+        builder.compute("ADD", [given, size], given.dtype),
+        given,
+    ]
+    operands = [
+        builder.arrange(table, tuple(range(table.ndim))),
+        builder.compute("SELECT_V2", choices, given.dtype),
+    ]
+    return Value.of(builder.compute("GATHER", operands, FLOAT, axis=axis))
+
+
+@converts("GatherND")
+def gather_points(node: Node, builder: Builder) -> Value:
+    value, points = node.value(), node.constant(1)
+    node.choice("batch_dims", [0], 0)
+    sizes, rest = value.shape[: points.shape[-1]], value.shape[points.shape[-1] :]
+    expect(points.size and (abs(points + 0.5) < sizes).all(), f"an index is not within {sizes}")
+    indices = np.ravel_multi_index(tuple(np.moveaxis(points, -1, 0)), sizes, "wrap")
+    rows = value.reshape((math.prod(sizes), *rest))
+    return take(builder, rows, 0, indices, rows.stored_order()).reshape((*points.shape[:-1], *rest))
 
 
 @converts("Pad")

@@ -21,7 +21,7 @@ from litenpu.importers.onnx.values import Value
 
 _UNDERSTAND = (
     *("DequantizeLinear", "MatMulInteger", "ConvInteger"),
-    *("Cast", "CastLike", "Shape", "Size", "Where", "Not"),
+    *("Cast", "CastLike", "Shape", "Size", "Where", "Not", "And", "Or", "Attention"),
 )
 _VIEWS = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"),

@@ -18,6 +18,13 @@ from litenpu.importers.onnx.walk import Walk
 from litenpu.importers.refusals import RefusedNodes
 from litenpu.quantiser import quantise_annotated
 
+_INPUT_TYPES: dict[int, str] = {
+    onnx.TensorProto.FLOAT: "float32",
+    onnx.TensorProto.FLOAT16: "float32",
+    onnx.TensorProto.INT32: "int32",
+    onnx.TensorProto.INT64: "int64",
+}
+
 
 @np.errstate(all="ignore")
 def read_onnx(data: bytes, folder: Path) -> Graph:
@@ -42,8 +49,8 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
 
 def _input(info: onnx.ValueInfoProto) -> Tensor:
     name, kind = str(info.name), info.type.tensor_type
-    if kind.elem_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
-        raise InputError(f"Input {name!r} is not float32 or float16; export the model with float inputs.")
+    if kind.elem_type not in _INPUT_TYPES:
+        raise InputError(f"Input {name!r} holds neither floats nor indices; export it as float32.")
     shape = tuple(
         size.dim_value if size.dim_value > 0 else int(axis == 0) for axis, size in enumerate(kind.shape.dim)
     )
@@ -52,7 +59,7 @@ def _input(info: onnx.ValueInfoProto) -> Tensor:
     if not shape or 0 in shape:
         raise InputError(f"Input {name!r} has open or empty sizes; export it with only the batch size open.")
     check_shape(name, shape)
-    return Tensor(name, shape, FLOAT)
+    return Tensor(name, shape, np.dtype(_INPUT_TYPES[kind.elem_type]))
 
 
 def _output(walk: Walk, name: str) -> Tensor:

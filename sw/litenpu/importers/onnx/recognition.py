@@ -82,14 +82,17 @@ class Recogniser:
             passed.append(self._steps[latest])
             waiting = waiting - {latest} | set(passed[-1].sources)
             source, *others = waiting
-            axes = {step.axes for step in passed if step.axes and step.sources[0].shape == result.shape}
-            if (
-                not others
-                and source.shape == result.shape
-                and len(axes) == 1
-                and any(step.kind in _ROOTS for step in passed)
-            ):
-                yield source, axes.pop()
+            reduced = {step.axes for step in passed if step.axes and step.sources[0].shape == source.shape}
+            if others or len(reduced) != 1 or not any(step.kind in _ROOTS for step in passed):
+                continue
+            # The statistics may be taken from another view of the source than the one that they meet.
+            read = (each for step in passed for each in step.sources)
+            view = next((e for e in read if e.tensor is source.tensor and e.shape == result.shape), None)
+            if view == source:
+                yield source, reduced.pop()
+            elif view:
+                strides = set(map(source.stride, reduced.pop())) - {None}
+                yield view, tuple(axis for axis in range(view.ndim) if view.stride(axis) in strides)
 
     def _function(self, source: Value, result: Value) -> Callable[[Array], Array]:
         later = [each for each in self.builder.operators if each.output is not source.tensor]

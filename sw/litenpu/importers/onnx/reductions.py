@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from litenpu.compiler.rules import axis_of
-from litenpu.graph import Tensor
 from litenpu.importers.onnx.builder import Builder
 from litenpu.importers.onnx.node import Node, Unfit, converts
 from litenpu.importers.onnx.values import Value
@@ -66,10 +65,13 @@ def softmax(node: Node, builder: Builder) -> Value:
     axis = axis_of(node.get("axis", -1 if node.opset >= 13 else 1), value.ndim)
     if node.opset < 13:  # The axis then stood for itself and all that follow.
         value = value.reshape((*value.shape[:axis], math.prod(value.shape[axis:])))
+    kind = "SOFTMAX" if node.kind == "Softmax" else "LOG_SOFTMAX"
+    return along_lines(builder, kind, value, axis).reshape(node.value().shape)
+
+
+def along_lines(builder: Builder, kind: str, value: Value, axis: int) -> Value:
     order = _ending_with(axis, value.stored_order())
-    source = builder.arrange(value, order)
-    result = builder.emit("SOFTMAX" if node.kind == "Softmax" else "LOG_SOFTMAX", [source])
-    return builder.restore(result, order).reshape(node.value().shape)
+    return builder.restore(builder.emit(kind, [builder.arrange(value, order)]), order)
 
 
 @converts("ArgMax", "ArgMin")
@@ -80,12 +82,7 @@ def index_of_extreme(node: Node, builder: Builder) -> Value:
     axis = axis_of(node.get("axis", 0), value.ndim)
     order = _ending_with(axis, range(value.ndim))  # The core could not transpose the indices afterwards.
     operands = [builder.arrange(value, order), builder.integers(value.ndim - 1)]
-    indices = builder.add(
-        f"ARG_{node.kind[3:].upper()}",
-        operands,
-        Tensor(builder.name, (), np.dtype(np.int64)),
-        output_type="INT64",
-    )
+    indices = builder.compute(f"ARG_{node.kind[3:].upper()}", operands, np.int64, output_type="INT64")
     result = builder.restore(Value.of(indices).reshape((*indices.shape, 1)), order)
     return result if node.flag("keepdims", True) else result.reshape(_without(value.shape, {axis}))
 

@@ -14,9 +14,13 @@ NEWEST_OPSET = 29
 """Before raising this, compare each converter with what the new opset changed in its operator."""
 
 
-def check_support(file: OnnxFile) -> None:
-    if len(file.graph.node) > MAX_NODES:
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
         raise InputError(f"The model has more than {MAX_NODES:,} nodes; use a smaller one.")
+
+
+def check_support(file: OnnxFile) -> None:
+    check_node_count(len(file.graph.node))
     if file.graph.sparse_initializer:
         name = file.graph.sparse_initializer[0].values.name
         raise InputError(f"The constant {name!r} is a sparse initialiser; save it as a dense one.")

@@ -4,23 +4,27 @@ A node that is refused does not end the walk. Its results get stand-ins, so that
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from litenpu.compiler.rules import Refusal, expect
+from litenpu.compiler.rules import Malformed, Refusal, expect
 from litenpu.errors import InputError
 from litenpu.files import MAX_MODEL_BYTES
 from litenpu.graph import Quantisation, Tensor
 from litenpu.importers.onnx.builder import FLOAT, Builder, Operand, check_shape, dtype_of
 from litenpu.importers.onnx.constants import EVALUATED, fold
+from litenpu.importers.onnx.control import CONTROLS
+from litenpu.importers.onnx.expansions import EXPANDERS, expand
 from litenpu.importers.onnx.file import DOMAINS, OnnxFile, asking_onnx, decoding, kind_of
 from litenpu.importers.onnx.node import CONVERTERS, SEE_DOCS, Node, Unfit
 from litenpu.importers.onnx.qdq import convert_coded
-from litenpu.importers.onnx.qoperator import EXPANDERS, expand
 from litenpu.importers.onnx.recognition import Recogniser
+from litenpu.importers.onnx.support import check_node_count
 from litenpu.importers.onnx.values import Value
 from litenpu.importers.refusals import RefusedNode
 
@@ -35,6 +39,10 @@ _DATA_OPERANDS = {"Shape": 0, "Size": 0, "CastLike": 1}
 _SEEN_THROUGH = ("Add", "Cast", "Expand", "Identity", "Reshape", "Unsqueeze")
 
 
+class _Broken(Exception):
+    """An inner graph has no results, because of nodes that have been refused."""
+
+
 class Walk:
     def __init__(self, file: OnnxFile) -> None:
         self.file = file
@@ -46,15 +54,17 @@ class Walk:
         """Results of refused nodes that have no stand-in, and whether each depends on an input."""
         self._feeds: dict[str, set[str]] = defaultdict(set)
         self._weight_scales: dict[str, Quantisation] = {}
-        self._constant_bytes = 0
+        self._constant_bytes = self._node_count = 0
         self._recogniser = Recogniser(self.builder)
+        self._note_readers(file.graph)
 
     def operand(self, name: str) -> Operand:
         expect(name in self.operands, f"nothing before it makes {name!r}")
         return self.operands[name]
 
     def visit(self, graph: onnx.GraphProto) -> None:
-        self._note_readers(graph)
+        self._node_count += len(graph.node)
+        check_node_count(self._node_count)
         for initialiser in graph.initializer:
             with decoding(initialiser.name):
                 self._define(initialiser.name, self.file.array(initialiser))
@@ -65,11 +75,16 @@ class Walk:
             except Unfit as reason:
                 self.refused.append(RefusedNode(kind_of(proto), name, str(reason)))
                 self._stand_in(proto)
+            except _Broken:
+                self._stand_in(proto)
 
     def _note_readers(self, graph: onnx.GraphProto) -> None:
         for each in graph.output:
             self._feeds[each.name].add("output")
         for node in reversed(graph.node):
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    self._note_readers(attribute.g)
             onward = self._feeds[node.output[0]] if node.op_type in _SEEN_THROUGH and node.output else None
             for name in filter(None, node.input):
                 self._feeds[name] |= onward or {node.op_type}
@@ -80,7 +95,7 @@ class Walk:
 
     def _visit_node(self, proto: onnx.NodeProto) -> None:
         kind = kind_of(proto)
-        if kind not in CONVERTERS and kind not in EXPANDERS:
+        if not any(kind in table for table in (CONVERTERS, EXPANDERS, CONTROLS)):
             if kind not in EVALUATED:
                 raise Unfit("is not an operator that LiteNPU has", _REPLACE)
             if self._is_computed(proto):
@@ -94,7 +109,8 @@ class Walk:
             self._convert(proto, self.file.opset)
 
     def _node(self, proto: onnx.NodeProto, opset: int) -> tuple[Node, onnx.NodeProto]:
-        proto = self.file.checked(proto, opset)
+        if proto.op_type not in CONTROLS:  # ONNX's checker would miss the outer names that their graphs read.
+            proto = self.file.checked(proto, opset)
         operands = tuple(self.operand(name) if name else None for name in proto.input)
         scales = self._weight_scales.get(proto.input[1]) if len(operands) > 1 else None
         outputs = tuple(map(str, proto.output))
@@ -108,10 +124,14 @@ class Walk:
             node, proto = self._node(proto, opset)
         is_constant = not any(isinstance(operand, Value) for operand in node.operands)
         try:
-            self._types.update(_infer(node, proto))
-            results = fold(node, proto) if is_constant else convert_coded(node, self.builder)
-            if isinstance(results[0], Value):
-                results[0] = self._recogniser.follow(node, results[0])
+            if node.kind in CONTROLS:
+                results = CONTROLS[node.kind](node, self.builder, partial(self._call, node))
+                expect(len(results) == len(node.outputs), f"it gives {len(results)} results")
+            else:
+                self._types.update(_infer(node, proto))
+                results = fold(node, proto) if is_constant else convert_coded(node, self.builder)
+                if isinstance(results[0], Value):
+                    results[0] = self._recogniser.follow(node, results[0])
         except Refusal as error:
             raise Unfit(f"cannot run ({error.fault})", SEE_DOCS) from None
         node.refuse_unread(len(results))
@@ -120,6 +140,19 @@ class Walk:
         if is_constant and node.kind == "DequantizeLinear":
             steps = tuple(node.constant(1).ravel().tolist())
             self._weight_scales[proto.output[0]] = Quantisation(steps, (0,) * len(steps))
+
+    def _call(self, node: Node, attribute: str, operands: Sequence[Operand]) -> list[Operand]:
+        graph, name, refusals = node.attributes.get(attribute), self.builder.name, len(self.refused)
+        if not isinstance(graph, onnx.GraphProto) or len(graph.input) != len(operands):
+            raise Malformed(f"its {attribute} is not a graph with {len(operands)} inputs")
+        self.operands.update(
+            (each.name, operand) for each, operand in zip(graph.input, operands, strict=True)
+        )
+        self.visit(graph)
+        self.builder.name = name
+        if len(self.refused) > refusals or any(each.name in self._lost for each in graph.output):
+            raise _Broken
+        return [self.operand(each.name) for each in graph.output]
 
     def _define(self, name: str, operand: Operand) -> None:
         """A float16 model is read as its float32 twin."""
@@ -133,7 +166,7 @@ class Walk:
     def _stand_in(self, proto: onnx.NodeProto) -> None:
         """A float result whose shape ONNX can tell, or the file says, counts as one more input."""
         with suppress(Refusal):
-            if proto.domain in DOMAINS:
+            if proto.domain in DOMAINS and proto.op_type not in CONTROLS:
                 self._types.update(_infer(*self._node(proto, self.file.opset)))
         is_computed = self._is_computed(proto)
         for name in filter(None, proto.output):

@@ -1,4 +1,4 @@
-"""Makes the Keras models in this folder, as float TFLite and as ONNX. It needs tensorflow and tf2onnx."""
+"""Makes the Keras models in this folder, as ONNX and some as float TFLite. It needs the extra `export`."""
 
 from pathlib import Path
 
@@ -36,12 +36,28 @@ def signal():
     return keras.Model(samples, layers.Dense(3)(x))
 
 
-def export(model, stem):
+def sequence():
+    x = samples = keras.Input((4, 6))
+    x = layers.Bidirectional(layers.LSTM(4, return_sequences=True))(x)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True))
+    x = layers.GRU(6)(layers.Dense(8, activation="gelu")(x))
+    return keras.Model(samples, layers.Dense(5)(x))
+
+
+def normalised():
+    x = picture = keras.Input((6, 5, 3))
+    x = layers.Activation("mish")(layers.GroupNormalization(2)(layers.Conv2D(8, 3, padding="same")(x)))
+    x = layers.Conv2D(8, 1, activation="elu")(layers.UpSampling2D(interpolation="bilinear")(x))
+    return keras.Model(picture, layers.UnitNormalization()(layers.Maximum()([x, layers.Dense(8)(x)])))
+
+
+def export(model, stem, *, twin):
     rng = np.random.default_rng(0)
     for weight in model.weights:
         if len(weight.shape) == 1:
             weight.assign(weight + rng.uniform(-0.2, 0.2, weight.shape))
-    stem.with_suffix(".tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    if twin:
+        stem.with_suffix(".tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
     signature = [tf.TensorSpec(model.input_shape, tf.float32, "x")]
     function = tf.function(lambda x: model(x), input_signature=signature)
     saved, _ = tf2onnx.convert.from_function(function, signature)
@@ -51,5 +67,6 @@ def export(model, stem):
 
 if __name__ == "__main__":
     keras.utils.set_random_seed(0)
-    for network in (classifier, segmenter, signal):
-        export(network(), Path(__file__).with_name(f"{network.__name__}_keras"))
+    for network in (classifier, segmenter, signal, sequence, normalised):
+        stem = Path(__file__).with_name(f"{network.__name__}_keras")
+        export(network(), stem, twin=network in (classifier, segmenter, signal))

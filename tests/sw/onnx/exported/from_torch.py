@@ -1,4 +1,4 @@
-"""Makes the PyTorch models in this folder, with both exporters. It needs torch and onnxscript."""
+"""Makes the PyTorch models in this folder, with both exporters. It needs the extra `export`."""
 
 from pathlib import Path
 

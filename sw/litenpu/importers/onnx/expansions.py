@@ -1,10 +1,10 @@
-"""ONNX Runtime's QOperator format. Each node is spelt out as the QDQ nodes that mean the same."""
+"""Nodes that are spelt out as others. Those of ONNX Runtime's QOperator format become QDQ nodes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import defs, helper
 
 from litenpu.compiler.rules import expect
 from litenpu.importers.onnx.file import DOMAINS, OnnxFile, decoding, kind_of
@@ -104,7 +104,13 @@ def _dynamic_lstm(parts: _Parts) -> None:
     parts.finish("LSTM", [source, *weights, *parts.inputs(3, 5)], None)
 
 
+def _complementary_error(parts: _Parts) -> None:
+    """ONNX has no Erfc, but tf2onnx writes one for Keras's GELU."""
+    parts.finish("Sub", [parts.add("Constant", value_float=1.0), parts.add("Erf", *parts.inputs(0, 1))], None)
+
+
 EXPANDERS: dict[str, Callable[[_Parts], None]] = {
+    "Erfc": _complementary_error,
     "QLinearConv": _convolution,
     "QLinearMatMul": _matrix_product,
     "com.microsoft.QGemm": _general_product,
@@ -124,7 +130,7 @@ EXPANDERS: dict[str, Callable[[_Parts], None]] = {
 def expand(proto: onnx.NodeProto, file: OnnxFile) -> list[tuple[onnx.NodeProto, int]]:
     with decoding(next(iter(proto.output), proto.name)):
         expect(proto.output and proto.input, "it has no input or no output")
-        if proto.domain in DOMAINS:
+        if proto.domain in DOMAINS and defs.has(proto.op_type):
             file.checked(proto, file.opset)
         parts = _Parts(proto, file.attributes(proto))
     if parts.attributes.pop("channels_last", 0):
