@@ -35,7 +35,7 @@ def draw_mask(picture: Image.Image, mask: Mask, names: Sequence[str]) -> None:
         picture.paste(colour, mask=Image.fromarray((mask == number) * np.uint8(128)))
     height = _tag_height(picture)
     for row, region in enumerate(shown[: picture.height // height // 3]):
-        _tag(picture, region.class_id, names, f"{region.pixels / mask.size:.0%}", 0, row * height)
+        _tag(picture, region.class_id, names, f"{region.pixels / mask.size:.1%}", 0, row * height)
 
 
 def draw_class(picture: Image.Image, number: int, score: float | None, names: Sequence[str]) -> None:
@@ -44,7 +44,8 @@ def draw_class(picture: Image.Image, number: int, score: float | None, names: Se
 
 def _colour(number: int) -> Colour:
     """Light enough for black text, and far from those of the neighbouring classes."""
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN % 1, 0.7, 1))
+    hue, saturation = number * _GOLDEN % 1, 0.8 if number % 2 else 0.5
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, 1))
     return red, green, blue
 
 
