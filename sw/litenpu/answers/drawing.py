@@ -1,6 +1,7 @@
 """Draws boxes, a mask or a caption on a picture, in sizes that suit it."""
 
 import colorsys
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,10 +58,18 @@ def _tag_height(picture: Image.Image) -> int:
     return max(12, sum(picture.size) // 48)
 
 
+def _legible_name(number: int, names: Sequence[str]) -> str:
+    """Pillow's font has ASCII alone, so accents go, and a name in another script gives way to the number."""
+    letters = unicodedata.normalize("NFKD", " ".join(name_of(number, names).split())).replace("\xdf", "ss")
+    name = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    if not name.isascii():
+        return name_of(number, ())
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
 def _tag(picture: Image.Image, number: int, names: Sequence[str], figure: str, x: int, y: int) -> None:
     """A class's name and a figure on one line, moved into the picture if need be."""
-    name = " ".join(name_of(number, names).split())
-    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+    name = _legible_name(number, names)
     text, height = f" {name}: {figure} " if figure else f" {name} ", _tag_height(picture)
     font, pen = ImageFont.load_default(height * 0.8), ImageDraw.Draw(picture)
     width = round(pen.textlength(text, font))

@@ -68,7 +68,8 @@ def as_lines(
         )
         summary.append(f"peak {answer.peak:.3f} at {when} ({record['steps']:,} steps)")
     yield ", ".join([*summary, cycles])
-    yield from (row(f"{item['score']:.4f}", item) for item in record.get("top", ()))
+    if "peak" not in record or outputs[0].size > 1:
+        yield from (row(f"{item['score']:.4f}", item) for item in record.get("top", ()))
     for index in range(1 if answer.scores or gives_class(graph) else 0, len(outputs)):
         values = real_values(outputs, graph, index)
         span = f"{values.item():.6g}" if values.size == 1 else f"{values.min():.6g}..{values.max():.6g}"

@@ -48,7 +48,7 @@ def test_a_mask_tints_its_pixels_and_dims_what_was_cropped(cli, tmp_path):
 
 def test_python_draws_the_class_as_the_command_does(cli, tmp_path):
     model, photo = model_giving(tmp_path / "m.tflite", SCORES), scene(tmp_path / "a.png", *SCENES["wide"])
-    names = ["a", "a long name " * 20 + "\N{SNOWMAN}", "c"]
+    names = ["a", "a long name " * 20, "c"]
     (tmp_path / "names.txt").write_text("\n".join(names))
     result = run(cli, model, photo, "--draw", tmp_path / "out", "--names", tmp_path / "names.txt")
     changed = changes(result, *SCENES["wide"][:2])
@@ -57,6 +57,8 @@ def test_python_draws_the_class_as_the_command_does(cli, tmp_path):
         answer = npu.load(model).answer(photo)
         np.testing.assert_array_equal(answer.draw(names), drawing)
         assert answer.draw().tobytes() != drawing.tobytes()
+        assert answer.draw(["", "Fußgänger"]) == answer.draw(["", "Fussganger"]) != answer.draw()
+        assert answer.draw(["", "猫"]) == answer.draw()
 
 
 @pytest.mark.parametrize(
