@@ -44,11 +44,25 @@ static uint32_t crc_of_words(const uint32_t *words, uint32_t count)
     return ~crc;
 }
 
+static void seal(union reply *reply)
+{
+    reply->fields.crc = crc_of_words(reply->words, WORDS(*reply) - 1);
+}
+
+static void note_fault(const struct lnpu_model *model, struct lnpu_reply *reply)
+{
+    if (reply->status == LNPU_CORE_FAULT) {
+        reply->value = model->command;
+        reply->detail = model->fault;
+        reply->step = model->step;
+    }
+}
+
 static int reserve(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
 {
-    reply->detail = slot && slot->model.image && slot->image_bytes == job->size;
+    reply->detail = slot && slot->model.image && slot->image_bytes == job->size && slot->last_entry == job->index;
     if (!reply->detail)
-        slot = slot_reserve(job->image, job->size, job->value);
+        slot = slot_reserve(job->image, job->size, job->value, job->index);
     if (!slot)
         return LNPU_NO_ROOM;
     reply->value = (uintptr_t)slot->start;
@@ -60,22 +74,32 @@ static int locate(struct slot *slot, const struct lnpu_job *job, struct lnpu_rep
     if (job->index > LNPU_REGION_TRACE)
         return LNPU_OUT_OF_RANGE;
     uint32_t bytes;
-    uint8_t *region = slot_region(slot, job->index, &bytes);
+    uint8_t *region = slot_region(slot, job->index, 0, &bytes);
     if (!lnpu_within(job->value, job->size, bytes))
         return LNPU_OUT_OF_RANGE;
     reply->value = (uintptr_t)(region + job->value);
     return lnpu_crc(&slot->model, region + job->value, job->size, &reply->data_crc);
 }
 
+/* The runs that began with the last RUN or TRACE. */
+static struct {
+    uint32_t sequence; /* of that job */
+    uint32_t entry;    /* the next to run */
+    uint32_t check;    /* what a job's `value` must be, if it ends with the last that ran */
+    union reply reply; /* to that one */
+} series;
+
 static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
 {
     struct lnpu_model *model = &slot->model;
     struct lnpu_debug debug = {.last_step = job->index, .program_bytes = job->size};
+    if (job->kind == LNPU_JOB_SERIES)
+        debug.last_step = LNPU_ALL_STEPS;
     if (job->kind == LNPU_JOB_TRACE)
-        debug.trace = slot_region(slot, LNPU_REGION_TRACE, &debug.trace_bytes);
+        debug.trace = slot_region(slot, LNPU_REGION_TRACE, 0, &debug.trace_bytes);
     uint32_t input_bytes, output_bytes, input_crc, state_crc;
-    uint8_t *input = slot_region(slot, LNPU_REGION_INPUT, &input_bytes);
-    uint8_t *output = slot_region(slot, LNPU_REGION_OUTPUT, &output_bytes);
+    uint8_t *input = slot_region(slot, LNPU_REGION_INPUT, series.entry, &input_bytes);
+    uint8_t *output = slot_region(slot, LNPU_REGION_OUTPUT, series.entry, &output_bytes);
 
     /* The job's CRC says which state the host means, so the driver need not judge it. */
     const uint8_t *state = model->work + LNPU_DRIVER_BYTES;
@@ -84,6 +108,8 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     int status = lnpu_verify(model);
     if (status == LNPU_OK)
         status = lnpu_crc(model, state, model->header.state_bytes, &state_crc);
+    if (status == LNPU_OK && series.entry && state_crc != reply->step)
+        status = LNPU_CORRUPT_INPUT;
     if (status == LNPU_OK)
         status = lnpu_run_debug(model, input, output, &debug);
     reply->value = model->cycles;
@@ -92,16 +118,45 @@ static int run(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply 
     /* The input is checked last, which also shows that nobody wrote to it during the run. */
     if (status == LNPU_OK)
         status = lnpu_crc(model, input, input_bytes, &input_crc);
-    if (status == LNPU_OK && input_crc + state_crc != job->value)
-        status = LNPU_CORRUPT_INPUT;
-    if (status == LNPU_OK)
-        status = lnpu_crc(model, state, model->header.state_bytes, &reply->step);
+    if (status != LNPU_OK)
+        return status;
+    series.check = input_crc + (series.entry ? 3 * series.check : state_crc);
+    status = lnpu_crc(model, state, model->header.state_bytes, &reply->step);
     return status == LNPU_OK ? lnpu_crc(model, output, output_bytes, &reply->data_crc) : status;
 }
+
+/* Runs the entries up to `last`, and puts a reply before each output. After a failure, all replies repeat it. */
+static void run_series(struct slot *slot, const struct lnpu_job *job, uint32_t last)
+{
+    struct lnpu_reply *reply = &series.reply.fields;
+    if (series.sequence != job->sequence - last) {
+        series.sequence = job->sequence - last;
+        series.entry = 0;
+    }
+    for (; series.entry <= last; series.entry++) {
+        if (series.entry == 0 || reply->status == LNPU_OK) {
+            reply->status = run(slot, job, reply);
+            if (reply->status == LNPU_OK && series.entry == last && series.check != job->value)
+                reply->status = LNPU_CORRUPT_INPUT;
+            /* The host reads no `status` if this reply is there in time. */
+            reply->detail |= (npu_mailbox_status_read() >> CSR_NPU_MAILBOX_STATUS_WANTED_OFFSET & 1) << 1;
+            note_fault(&slot->model, reply);
+        }
+        reply->magic = LNPU_PROTOCOL_MAGIC;
+        reply->sequence = series.sequence + series.entry;
+        seal(&series.reply);
+        uint32_t bytes;
+        ((struct lnpu_reply *)slot_region(slot, LNPU_REGION_OUTPUT, series.entry, &bytes))[-1] = *reply;
+    }
+}
+
+/* What `dispatch` gives in place of a status when `series.reply` is the job's. */
+#define HAS_RUN (-1)
 
 static int dispatch(struct slot *slot, const struct lnpu_job *job, struct lnpu_reply *reply)
 {
     bool is_open = slot && slot->model.image;
+    uint32_t last = job->kind == LNPU_JOB_SERIES ? job->index : 0;
     switch (job->kind) {
     case LNPU_JOB_RESERVE:
         return reserve(slot, job, reply);
@@ -111,29 +166,44 @@ static int dispatch(struct slot *slot, const struct lnpu_job *job, struct lnpu_r
         return is_open ? locate(slot, job, reply) : LNPU_NOT_LOADED;
     case LNPU_JOB_RUN:
     case LNPU_JOB_TRACE:
-        return is_open ? run(slot, job, reply) : LNPU_NOT_LOADED;
+    case LNPU_JOB_SERIES:
+        if (!is_open)
+            return LNPU_NOT_LOADED;
+        if (last > slot->last_entry)
+            return LNPU_OUT_OF_RANGE;
+        run_series(slot, job, last);
+        return HAS_RUN;
     default:
         return LNPU_BAD_JOB;
     }
 }
 
-static int serve(const struct lnpu_job *job, struct lnpu_reply *reply)
+/* Gives the sealed reply, which is `reply` unless the job has run a model. */
+static const union reply *serve(const union job *job, bool dram_works, union reply *reply)
 {
     static uint32_t boot_mark;
-    if (!boot_mark)
-        boot_mark = job->sequence;
-    reply->step = boot_mark;
-
-    struct slot *slot = slot_find(job->image);
-    if (slot)
-        slot->model.step = 0;
-    int status = dispatch(slot, job, reply);
-    if (slot && status == LNPU_CORE_FAULT) {
-        reply->value = slot->model.command;
-        reply->detail = slot->model.fault;
-        reply->step = slot->model.step;
+    struct lnpu_reply *fields = &reply->fields;
+    *fields = (struct lnpu_reply){.magic = LNPU_PROTOCOL_MAGIC, .sequence = job->fields.sequence};
+    if (job->fields.crc != crc_of_words(job->words, WORDS(*job) - 1)) {
+        fields->status = LNPU_BAD_JOB;
+    } else if (!dram_works) {
+        fields->status = LNPU_DRAM_FAILED;
+    } else {
+        if (!boot_mark)
+            boot_mark = fields->sequence;
+        fields->step = boot_mark;
+        struct slot *slot = slot_find(job->fields.image);
+        if (slot)
+            slot->model.step = 0;
+        int status = dispatch(slot, &job->fields, fields);
+        if (status == HAS_RUN)
+            return &series.reply;
+        fields->status = status;
+        if (slot)
+            note_fault(&slot->model, fields);
     }
-    return status;
+    seal(reply);
+    return reply;
 }
 
 static void take_job(union job *job)
@@ -146,9 +216,8 @@ static void take_job(union job *job)
         job->words[i] = csr_read_simple(CSR_NPU_MAILBOX_JOB_SEQUENCE_ADDR + sizeof(uint32_t) * i);
 }
 
-static void post_reply(union reply *reply)
+static void post_reply(const union reply *reply)
 {
-    reply->fields.crc = crc_of_words(reply->words, WORDS(*reply) - 1);
     for (uint32_t i = 0; i < WORDS(*reply); i++)
         csr_write_simple(reply->words[i], CSR_NPU_MAILBOX_REPLY_MAGIC_ADDR + sizeof(uint32_t) * i);
 }
@@ -161,12 +230,8 @@ int main(void)
 
     for (;;) {
         union job job;
+        union reply reply;
         take_job(&job);
-        union reply reply = {.fields = {.magic = LNPU_PROTOCOL_MAGIC, .sequence = job.fields.sequence}};
-        if (job.fields.crc != crc_of_words(job.words, WORDS(job) - 1))
-            reply.fields.status = LNPU_BAD_JOB;
-        else
-            reply.fields.status = dram_works ? serve(&job.fields, &reply.fields) : LNPU_DRAM_FAILED;
-        post_reply(&reply);
+        post_reply(serve(&job, dram_works, &reply));
     }
 }

@@ -24,7 +24,7 @@ struct slot *slot_find(uint32_t crc)
     return NULL;
 }
 
-struct slot *slot_reserve(uint32_t crc, uint32_t image_bytes, uint32_t other_bytes)
+struct slot *slot_reserve(uint32_t crc, uint32_t image_bytes, uint32_t other_bytes, uint32_t last_entry)
 {
     uint32_t bytes = whole_lines(image_bytes) + LNPU_DRIVER_BYTES + whole_lines(other_bytes);
     if (!lnpu_within(image_bytes, other_bytes, MAIN_RAM_SIZE) || bytes > MAIN_RAM_SIZE)
@@ -38,8 +38,24 @@ struct slot *slot_reserve(uint32_t crc, uint32_t image_bytes, uint32_t other_byt
         if (slot->crc == crc || (slot->start < end && start < slot->end))
             slot->start = slot->end = NULL;
     struct slot *slot = &slots[next_slot++ % SLOTS];
-    *slot = (struct slot){.crc = crc, .image_bytes = image_bytes, .start = start, .end = end};
+    *slot = (struct slot){
+        .crc = crc, .image_bytes = image_bytes, .last_entry = last_entry, .start = start, .end = end,
+    };
     return slot;
+}
+
+static uint32_t output_stride(const struct lnpu_header *header)
+{
+    _Static_assert(sizeof(struct lnpu_reply) == LNPU_LINE_BYTES, "an output starts on a line");
+    return sizeof(struct lnpu_reply) + whole_lines(header->output_bytes);
+}
+
+static bool entries_fit(const struct slot *slot)
+{
+    const struct lnpu_header *header = &slot->model.header;
+    uint32_t room = slot->end - slot->model.work, fixed = LNPU_DRIVER_BYTES + whole_lines(header->scratch_bytes);
+    uint32_t entry_bytes = whole_lines(header->input_bytes) + output_stride(header);
+    return fixed <= room && slot->last_entry < (room - fixed) / entry_bytes;
 }
 
 int slot_open(struct slot *slot)
@@ -50,24 +66,25 @@ int slot_open(struct slot *slot)
     if (status != LNPU_OK)
         return status;
 
-    uint32_t bytes;
     if (model->header.crc != slot->crc)
         status = LNPU_CORRUPT_IMAGE; /* an older image, whole, that the new one never replaced */
-    else if (slot_region(slot, LNPU_REGION_TRACE, &bytes) > slot->end)
+    else if (!entries_fit(slot))
         status = LNPU_TOO_SMALL;
     if (status != LNPU_OK)
         model->image = NULL;
     return status;
 }
 
-uint8_t *slot_region(const struct slot *slot, uint32_t region, uint32_t *bytes)
+uint8_t *slot_region(const struct slot *slot, uint32_t region, uint32_t entry, uint32_t *bytes)
 {
     const struct lnpu_header *header = &slot->model.header;
+    uint32_t entries = slot->last_entry + 1, input_stride = whole_lines(header->input_bytes);
     uint8_t *scratch = slot->model.work + LNPU_DRIVER_BYTES;
-    uint8_t *input = scratch + whole_lines(header->scratch_bytes);
-    uint8_t *output = input + whole_lines(header->input_bytes);
-    uint8_t *trace = output + whole_lines(header->output_bytes);
-    uint8_t *const starts[] = {slot->start, scratch, input, output, trace};
+    uint8_t *inputs = scratch + whole_lines(header->scratch_bytes);
+    uint8_t *replies = inputs + entries * input_stride;
+    uint8_t *trace = replies + entries * output_stride(header);
+    uint8_t *output = replies + entry * output_stride(header) + sizeof(struct lnpu_reply);
+    uint8_t *const starts[] = {slot->start, scratch, inputs + entry * input_stride, output, trace};
     const uint32_t sizes[] = {
         header->size, header->scratch_bytes, header->input_bytes, header->output_bytes, slot->end - trace,
     };

@@ -17,8 +17,9 @@ from litenpu.errors import DeviceError
 from litenpu.files import replacing
 from litenpu.formats.boards import Board
 from litenpu.link import RemoteDevice
-from litenpu.link.bus import Bus, LinkError
+from litenpu.link.bus import LinkError
 from litenpu.link.mailbox import Mailbox
+from litenpu.link.server import ServerBus
 from litenpu.soc.mailbox import TICK_HZ
 from litenpu.soc.sim.builder import built_simulator
 from litenpu.soc.sim.options import Options
@@ -98,7 +99,7 @@ class Simulator:
     def _waive_selftest(self) -> None:
         """It would fill the waveform before the first model has run."""
         try:
-            with closing(Bus(LOOPBACK, self.port, ANSWER_SECONDS)) as bus:
+            with closing(ServerBus(LOOPBACK, self.port, ANSWER_SECONDS)) as bus:
                 mailbox = Mailbox(bus, "the simulator")
                 mailbox.mark_tested()
                 mailbox.status()

@@ -41,7 +41,7 @@ MUTATIONS = [
     Mutation(
         "the input is not checked",
         "firmware/server.c",
-        "status == LNPU_OK && input_crc + state_crc != job->value",
+        "series.entry == last && series.check != job->value",
         "false",
         "tests/soc/test_link_faults.py::test_a_flipped_input_is_caught_by_its_crc",
     ),

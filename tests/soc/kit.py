@@ -16,7 +16,7 @@ from litenpu.compiler import compile_graph
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.config import Config
 from litenpu.formats.image import CRC_START, HEADER, STEP, StepKind
-from litenpu.link.bus import Bus
+from litenpu.link.server import ServerBus
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.patience import PATIENCE_SECONDS
@@ -44,7 +44,13 @@ class Case:
 
     def check(self, device, handle, index=0, **options):
         """Run one sample, compare its outputs, and return the reply."""
-        reply = device.run(handle, self.inputs(index), **options)
+        return self.compare(device.run(handle, self.inputs(index), **options), index)
+
+    def check_many(self, device, handle, count):
+        replies = device.run_many(handle, [self.inputs(index) for index in range(count)])
+        return [self.compare(reply, index) for index, reply in zip(range(count), replies, strict=True)]
+
+    def compare(self, reply, index):
         outputs = self.image.unpack_outputs(reply.output)
         for actual, wanted in zip(outputs, self.expected[index % len(self.samples)], strict=True):
             np.testing.assert_array_equal(actual, wanted, strict=True)
@@ -90,7 +96,7 @@ def with_program(image, program):
 
 
 def open_bus(simulator):
-    return closing(Bus(LOOPBACK, simulator.port, PATIENCE_SECONDS))
+    return closing(ServerBus(LOOPBACK, simulator.port, PATIENCE_SECONDS))
 
 
 def address_of(simulator, register):

@@ -2,15 +2,17 @@
 
 import random
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 from litex.tools.litex_server import RemoteServer
 
 from litenpu.errors import DeviceError
+from litenpu.formats.protocol import DESCRIPTOR, describe
 from litenpu.link import RemoteDevice
-from litenpu.link.bus import Bus
+from litenpu.link.server import ServerBus
 from tests.kit.patience import PATIENCE_SECONDS
-from tests.soc.kit import LOOPBACK
+from tests.soc.kit import LOOPBACK, small_board
 
 pytestmark = pytest.mark.filterwarnings("ignore:setDaemon")
 
@@ -52,7 +54,7 @@ def serve(comm):
 
 def test_no_answer_of_the_uart_is_longer_than_its_usb_chips_buffer():
     comm = CommUART()
-    with closing(Bus(*serve(comm), PATIENCE_SECONDS)) as bus:
+    with closing(ServerBus(*serve(comm), PATIENCE_SECONDS)) as bus:
         bus.write(0x100, DATA)
         assert bus.read(0x100, len(DATA)) == DATA
     assert 256 < max(4 * count for kind, count in comm.commands if kind == "read") <= 512
@@ -61,8 +63,8 @@ def test_no_answer_of_the_uart_is_longer_than_its_usb_chips_buffer():
 @pytest.mark.parametrize(("buffer", "longest"), [(256, 255), (16, 15), (4, 3), (0, 3)])
 def test_over_udp_each_write_fits_etherbones_buffer_and_has_it_to_itself(buffer, longest):
     comm = CommUDP()
-    with closing(Bus(*serve(comm), PATIENCE_SECONDS)) as bus:
-        bus.etherbone_words = buffer
+    with closing(ServerBus(*serve(comm), PATIENCE_SECONDS)) as bus:
+        bus.fit(DESCRIPTOR.unpack(describe(replace(small_board(), name="mine"), etherbone_words=buffer)))
         bus.write(0, DATA[:4])
         bus.write(4, DATA[4:])
         assert bus.read(0, len(DATA)) == DATA
@@ -74,6 +76,6 @@ def test_a_fifth_client_is_told_that_the_server_is_full():
     address = serve(CommUART())
     with ExitStack() as others:
         for _ in range(4):
-            others.enter_context(closing(Bus(*address, PATIENCE_SECONDS)))
+            others.enter_context(closing(ServerBus(*address, PATIENCE_SECONDS)))
         with pytest.raises(DeviceError, match=r"four clients at a time, and seems to be full.*close another"):
             RemoteDevice(*address, timeout=0.5)

@@ -16,6 +16,7 @@ from litenpu.formats import protocol
 from litenpu.formats.commands import COUNTERS, Compute, Load, Region, Target
 from litenpu.formats.image import HEADER, STEP, StepKind, aligned
 from litenpu.formats.protocol import JOB, MAILBOX_STATUS, REPLY, JobKind, State, Status
+from litenpu.link import pace
 from litenpu.link.mailbox import Mailbox
 from litenpu.soc.sim import Options, Simulator
 from tests.kit.patience import PATIENCE_SECONDS
@@ -76,17 +77,16 @@ def test_a_model_that_the_device_holds_is_not_sent_again(soc, device, traffic):
         assert not case.check(second, handle).warm
 
 
-def test_an_inference_costs_its_input_its_output_and_little_else(soc, device, traffic):
+def test_a_warm_inference_costs_its_input_its_output_and_two_reads(device, quick_board, traffic):
     case = classifier()
     handle = device.load(case.image.device)
-    with open_bus(soc) as bus:
-        status = Mailbox(bus, "").descriptor.status
+    case.check(device, handle)
     traffic.clear()
-    reply = case.check(device, handle)
-    beside_the_wait = [request for request in traffic if request[1] != status]
+    reply = case.check(device, handle, 1)
     payload = (aligned(len(case.inputs())) + aligned(len(reply.output))) // 4
-    assert sum(words for *_, words in beside_the_wait) - payload == 17
-    assert [kind for kind, *_ in beside_the_wait].count("read") == 1 + 2
+    assert [kind for kind, *_ in traffic] == ["read", "write", "write", "read", "write"]
+    assert sum(words for *_, words in traffic) - payload == 17
+    assert reply.warm and reply.seconds > 0
 
 
 def test_every_region_starts_on_a_whole_word_of_the_widest_port(device):
@@ -287,7 +287,8 @@ def test_a_damaged_job_is_not_done(soc):
 
 
 @pytest.mark.parametrize("runs", [40, pytest.param(2000, marks=pytest.mark.full)])
-def test_many_runs_keep_their_answers_their_cycles_and_the_hosts_memory(device, runs):
+def test_many_runs_keep_their_answers_their_cycles_and_the_hosts_memory(device, runs, monkeypatch):
+    monkeypatch.setattr(pace, "WATCHED_EVERY", 1)  # so that no early read takes the DRAM from the core
     case = classifier()
     handle = device.load(case.image.device)
     low = high = [case.check(device, handle).cycles for _ in range(3)][-1]

@@ -13,6 +13,7 @@ from litenpu.errors import DeviceError
 from litenpu.formats import protocol
 from litenpu.link import RemoteDevice, mailbox
 from litenpu.link.mailbox import Mailbox
+from litenpu.link.series import Series
 from litenpu.soc.sim import simulator
 from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import (
@@ -70,7 +71,7 @@ def network(soc):
 
 
 def seeded_fault(soc, serial, network, seed):
-    """Harm one byte of a load and two runs. Returns whether the client got through by itself."""
+    """Harm one byte of a load, a run and a series. Returns whether the client got through by itself."""
     rng = random.Random(seed)
     proxy, direction = rng.choice([serial, serial, network]), rng.choice(["up", "up", "down"])
     action = rng.choice([drop, flip(rng.randrange(8)), flip(rng.randrange(8)), delay(rng.choice([0.1, 0.7]))])
@@ -78,8 +79,8 @@ def seeded_fault(soc, serial, network, seed):
 
     def work(device):
         handle = device.load(case.image.device)
-        for index in range(2):
-            case.check(device, handle, index)
+        case.check(device, handle)
+        case.check_many(device, handle, 1 + seed % 3)
 
     with hurried_client(soc, network.port, serial, network) as device:
         write_register(soc, "ctrl_reset", 1)
@@ -120,17 +121,16 @@ def test_a_flipped_input_is_caught_by_its_crc(soc, serial, caplog):
 
 
 def test_a_flipped_output_is_caught_by_its_crc(soc, serial, monkeypatch, caplog):
-    case, read_reply = classifier(), Mailbox.reply
+    case, collect = classifier(), Series._collect
 
-    def harm_what_follows(mailbox):
-        monkeypatch.setattr(Mailbox, "reply", read_reply)
-        reply = read_reply(mailbox)
-        serial.harm("down", 3, flip(0))
-        return reply
+    def harm_what_follows(series, results):
+        monkeypatch.setattr(Series, "_collect", collect)
+        serial.harm("down", protocol.REPLY.size + 3, flip(0))
+        collect(series, results)
 
     with soc.connect() as device:
         handle = device.load(case.image.device)
-        monkeypatch.setattr(Mailbox, "reply", harm_what_follows)
+        monkeypatch.setattr(Series, "_collect", harm_what_follows)
         case.check(device, handle)
     assert "what was read fails its CRC" in caplog.text
 

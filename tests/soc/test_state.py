@@ -3,6 +3,7 @@
 import random
 from contextlib import closing, suppress
 from functools import cache
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from litenpu.formats.image import HEADER
 from litenpu.link.bus import LinkError
 from litenpu.link.journal import LONGEST_REPLAY
 from litenpu.link.mailbox import Mailbox
+from litenpu.link.series import Series
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.streams import streamer
 from tests.soc.kit import Proxy, classifier, drop, flip, open_bus, small_board, write_register
@@ -36,11 +38,22 @@ class Stream:
 
     def step(self, count=1, **options):
         for _, arrays in zip(range(count), self.samples, strict=False):
-            reply = self.device.run(self.handle, self.image.pack_inputs(arrays), **options)
-            for actual, wanted in zip(
-                self.image.unpack_outputs(reply.output), self.oracle.run(arrays), strict=True
-            ):
-                np.testing.assert_array_equal(actual, wanted, strict=True)
+            reply = self._check(
+                self.device.run(self.handle, self.image.pack_inputs(arrays), **options), arrays
+            )
+        return reply
+
+    def steps(self, count):
+        """A generator of steps that are sent together."""
+        samples = list(islice(self.samples, count))
+        replies = self.device.run_many(self.handle, [self.image.pack_inputs(each) for each in samples])
+        return (self._check(reply, arrays) for reply, arrays in zip(replies, samples, strict=True))
+
+    def _check(self, reply, arrays):
+        for actual, wanted in zip(
+            self.image.unpack_outputs(reply.output), self.oracle.run(arrays), strict=True
+        ):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
         return reply
 
     def reset(self):
@@ -73,8 +86,8 @@ def test_a_long_stream_is_read_back_now_and_then_and_never_replayed_from_its_sta
     other.step()
     traffic.clear()
     stream.step()
-    inputs = device._images[stream.handle].addresses[Region.INPUT]
-    assert [address for _, address, _ in traffic].count(inputs) == 3 + 1
+    first, end = (device._images[stream.handle].addresses[each] for each in (Region.INPUT, Region.OUTPUT))
+    assert sum(kind == "write" and first <= address < end for kind, address, _ in traffic) == 3 + 1
 
 
 def test_each_load_of_a_file_has_its_own_state(soc, device):
@@ -101,6 +114,22 @@ def test_the_state_outlives_other_models_and_its_own_image(soc, device, traffic)
     assert words_written(traffic) > len(stream.image.device) // 4
 
 
+def test_what_ran_ahead_is_a_step_only_once_it_is_taken(device, whole_series):
+    stream = Stream(device)
+    assert len(list(stream.steps(4))) == 4
+    abandoned = stream.steps(4)
+    next(abandoned), next(abandoned)
+    stream.step()
+
+    interrupted = stream.steps(5)
+    next(interrupted)
+    stream.step()
+    next(interrupted)
+    stream.reset()
+    assert len(list(interrupted)) == 3
+    stream.step()
+
+
 def test_a_run_that_stops_early_is_no_step(device):
     stream = Stream(device)
     stream.step(2)
@@ -111,17 +140,20 @@ def test_a_run_that_stops_early_is_no_step(device):
     stream.step(2)
 
 
-@pytest.mark.parametrize("failing", ["reply", "unlock"])
-def test_a_call_that_is_repeated_steps_once(device, monkeypatch, caplog, failing):
-    stream, real = Stream(device), getattr(Mailbox, failing)
+@pytest.mark.parametrize("together", [False, True], ids=["run", "run_many"])
+@pytest.mark.parametrize(
+    ("owner", "failing"), [(Series, "_collect"), (Mailbox, "unlock")], ids=["reply", "unlock"]
+)
+def test_a_call_that_is_repeated_steps_once(device, monkeypatch, caplog, owner, failing, together):
+    stream, real = Stream(device), getattr(owner, failing)
 
-    def fail_once(mailbox):
-        monkeypatch.setattr(Mailbox, failing, real)
+    def fail_once(*arguments):
+        monkeypatch.setattr(owner, failing, real)
         raise LinkError("the cable was loose")
 
     stream.step(3)
-    monkeypatch.setattr(Mailbox, failing, fail_once)
-    stream.step(3)
+    monkeypatch.setattr(owner, failing, fail_once)
+    list(stream.steps(3)) if together else stream.step(3)
     assert "the cable was loose" in caplog.text
 
 

@@ -1,12 +1,16 @@
 """The Python interface."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
 import litenpu
 from litenpu.cli.demo import MODEL
+from litenpu.client import session
 from tests.kit.oracle import Oracle, sample_inputs
-from tests.sw.cli.kit import FLOAT_LENET, digits
+from tests.soc.kit import Clock
+from tests.sw.cli.kit import DIGIT_CLASSES, FLOAT_LENET, digits
 
 
 def test_public_names():
@@ -49,3 +53,48 @@ def test_wrong_calls():
             model.run(digits()[0])
     with pytest.raises(litenpu.InputError, match="closed"):
         model.run(digits()[0] / 255)
+
+
+@pytest.fixture(scope="module")
+def lenet():
+    with litenpu.connect("emulator") as npu:
+        yield npu.load(MODEL)
+
+
+def classes(results):
+    return [result.outputs[0].argmax() for result in results]
+
+
+def test_run_many_takes_an_array_or_a_source_that_reuses_its_buffer(lenet):
+    def source():
+        buffer = np.empty((32, 32))
+        for digit in digits():
+            buffer[:] = digit / 255
+            yield (buffer,)
+
+    results = list(lenet.run_many(digits() / 255))
+    assert classes(results) == classes(lenet.run_many(source())) == DIGIT_CLASSES
+    assert all(result.wall_seconds > 0 for result in results)
+    assert list(lenet.run_many([])) == []
+
+
+def test_run_many_gives_the_results_before_a_bad_input(lenet):
+    results = lenet.run_many([*digits()[:2] / 255, np.zeros(3)])
+    assert classes(islice(results, 2)) == DIGIT_CLASSES[:2]
+    with pytest.raises(litenpu.InputError):
+        next(results)
+
+
+@pytest.mark.parametrize(("seconds", "ahead"), [(0, 32), (0.03, 2), (1, 1)])
+def test_run_many_holds_no_result_back_for_a_slow_source(lenet, monkeypatch, seconds, ahead):
+    clock, taken = Clock(), []
+    monkeypatch.setattr(session, "time", clock)
+
+    def endless():
+        while True:
+            clock.sleep(seconds)
+            taken.append(digits()[0] / 255)
+            yield taken[-1]
+
+    next(lenet.run_many(endless()))
+    assert len(taken) == ahead

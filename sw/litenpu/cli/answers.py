@@ -22,6 +22,7 @@ def as_record(answer: Answer, names: Sequence[str]) -> Record:
     is_decoded = answer.boxes is not None or answer.mask is not None
     record: Record = {"class": answer.class_id} if is_decoded else named(answer.class_id)
     record |= {"cycles": answer.result.cycles, "warm": answer.result.warm}
+    record["wall_seconds"] = sum(step.wall_seconds for step in answer.steps)
     if top := sorted(enumerate(answer.scores), key=lambda pair: -pair[1])[:TOP_CLASSES]:
         record["top"] = [named(number) | {"score": score} for number, score in top]
     if answer.boxes is not None:

@@ -70,18 +70,20 @@ def command(
 
     correct, has_warned, gives_probabilities = 0, False, True
     cycles: list[int] = []
+    wall_seconds = 0.0
     with open_session(source, target, board) as session:
+        running = session.run_readings(map(read, range(len(expected))))
         for index in progress(range(len(expected)), "Evaluating"):
-            reading = read(index)
+            reading, results = next(running)
             has_warned = has_warned or warn_of_range(dataset.name(index), reading.steps, session.image)
-            session.reset()
-            answer = decoder.answer(reading, [session.run(step) for step in reading.steps])
+            answer = decoder.answer(reading, results)
             correct += answer.class_id == expected[index]
             if has_one_score(source.graph):
                 gives_probabilities &= (
                     -0.01 <= real_values(answer.result.outputs, source.graph).item() <= 1.01
                 )
             cycles += [step.cycles for step in answer.steps if step.cycles is not None and step.warm]
+            wall_seconds += sum(step.wall_seconds for step in answer.steps)
 
     if not gives_probabilities:
         log.warning(
@@ -98,6 +100,7 @@ def command(
                 "correct": correct,
                 "target": target,
                 "cycles": typical,
+                "wall_seconds": wall_seconds,
                 **source.verdict(),
             }
         )

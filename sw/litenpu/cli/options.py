@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from litenpu.cli.console import log, print_table, progress
-from litenpu.client.targets import LOCAL_TARGETS, choose_board, parse_address
+from litenpu.client.targets import LOCAL_TARGETS, choose_board
 from litenpu.formats.boards import BOARDS, DEFAULT_BOARD, Board
 from litenpu.inputs.features import KINDS, Features
 from litenpu.inputs.pictures import Pixels
@@ -91,7 +91,9 @@ class ModelOptions:
 
 def _check_target(ctx: click.Context, param: click.Parameter, target: str) -> str:
     if target not in LOCAL_TARGETS:
-        parse_address(target)
+        from litenpu.link.routes import parse_route
+
+        parse_route(target)
     return target
 
 
@@ -101,7 +103,7 @@ target_option = click.option(
     show_default=True,
     metavar="TARGET",
     callback=_check_target,
-    help="sim, emulator, or HOST:PORT of a litex_server.",
+    help="sim, emulator, a serial port such as /dev/ttyUSB0, udp://ADDRESS, or HOST:PORT of a litex_server.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 names_option = click.option("--names", type=PATH, metavar="FILE", help="Class names, one a line.")

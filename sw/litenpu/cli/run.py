@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -135,21 +136,28 @@ def _run(
     session: Session, readings: Sequence[Reading], must_verify: bool, *, must_dump: bool
 ) -> tuple[list[list[Result]], list[Arrays]]:
     """Each INPUT's results, and with `must_dump` each step's layers."""
-    steps = [(index, sample) for index, reading in enumerate(readings) for sample in reading.steps]
-    results: list[list[Result]] = [[] for _ in readings]
-    stretches: list[list[tuple[Sample, Result]]] = []
-    tensors: list[Arrays] = []
-    for index, sample in progress(steps, "Running"):
-        if not stretches or (readings[index].is_recording and not results[index]):
-            session.reset()
+    stretches: list[list[Sample]] = []
+    for reading in readings:
+        if not stretches or reading.is_recording:
             stretches.append([])
-        results[index].append(session.run(sample))
-        stretches[-1].append((sample, results[index][-1]))
-        if must_dump:
-            tensors.append(read_tensors(session))
+        stretches[-1] += reading.steps
+    tensors: list[Arrays] = []
+
+    def steps() -> Iterator[Result]:
+        for stretch in stretches:
+            session.reset()
+            for result in map(session.run, stretch) if must_dump else session.run_many(stretch):
+                if must_dump:
+                    tensors.append(read_tensors(session))
+                yield result
+
+    running = steps()
+    done = [next(running) for _ in progress(range(sum(map(len, stretches))), "Running")]
+    to_verify, to_share = iter(done), iter(done)
+    results = [list(islice(to_share, len(reading.steps))) for reading in readings]
     if must_verify:
         for stretch in stretches:
-            verify(session, progress(stretch, "Verifying"))
+            verify(session, progress([(sample, next(to_verify)) for sample in stretch], "Verifying"))
         log.info("Verified: all %d layers equal the emulator.", len(session.image.layers))
     return results, tensors
 

@@ -1,7 +1,7 @@
 """The Python interface: connect to a target, load models, run them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +67,24 @@ class Model:
         self._npu._check_open()
         return self._session.run(fit_all(inputs, self._session.image.graph.inputs))
 
+    def run_many(self, inputs: Iterable[Any]) -> Iterator[Result]:
+        """Yield what `run` would for each item: an array, or a tuple of one for each input.
+
+        The device computes one while the next is on its way, so up to 32 items are taken ahead if they come
+        at once. An item is a step only when its result is taken, and between results the device is free.
+        """
+        ports = self._session.image.graph.inputs
+
+        def samples() -> Iterator[Sequence[NDArray[Any]]]:
+            for item in inputs:
+                is_several = isinstance(item, tuple) or (isinstance(item, list) and len(ports) > 1)
+                yield fit_all(item if is_several else (item,), ports)
+
+        self._npu._check_open()
+        for result in self._session.run_many(samples()):
+            yield result
+            self._npu._check_open()
+
     def reset(self) -> None:
         """Make the next run the model's first step. A model without state is not changed."""
         self._npu._check_open()
@@ -100,7 +118,7 @@ class Model:
             reading = self._reader.open_arrays([np.array(source)])
         if reading.is_recording:
             self._session.reset()
-        return decoder.answer(reading, [self._session.run(step) for step in reading.steps])
+        return decoder.answer(reading, list(self._session.run_many(reading.steps)))
 
 
 class NPU:
@@ -176,7 +194,7 @@ class NPU:
 
 
 def connect(target: str = "sim", *, board: str = DEFAULT_BOARD, array: str | None = None) -> NPU:
-    """Connect to "sim", "emulator", or the "HOST:PORT" of a litex_server.
+    """Connect to "sim", "emulator", a serial port's path, "udp://ADDRESS", or a litex_server's "HOST:PORT".
 
     `board` and `array` (such as "8x8") choose what is simulated or emulated. A remote device reports its own.
     """

@@ -47,14 +47,6 @@ def _read_board(path: Path) -> Board:
         raise InputError(f"{path} describes no board: {error}; see docs/boards.md.") from None
 
 
-def parse_address(target: str) -> tuple[str, int]:
-    """The host and the port of a litex_server."""
-    address = re.fullmatch(r"([\w.-]+):(\d{1,5})", target)
-    if address is None or not 0 < int(address[2]) < 65536:
-        raise InputError(f"{target!r} is not a target; give sim, emulator, or HOST:PORT of a litex_server.")
-    return address[1], int(address[2])
-
-
 @contextmanager
 def open_device(
     target: str, board: Board, trace: Path | None = None, *, selftest: bool = True
@@ -78,6 +70,6 @@ def open_device(
         else:
             from litenpu.link import RemoteDevice
 
-            device = RemoteDevice(*parse_address(target), selftest=selftest)
+            device = RemoteDevice(target, selftest=selftest)
         stack.callback(device.close)
         yield device

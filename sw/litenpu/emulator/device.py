@@ -1,6 +1,8 @@
 """The emulator as a `Device`: what the firmware does around the core."""
 
+import time
 import zlib
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 
 from litenpu.emulator import kernels
@@ -38,7 +40,7 @@ class Emulator:
     def run(
         self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
     ) -> Reply:
-        job = self._jobs[handle]
+        job, start = self._jobs[handle], time.perf_counter()
         job.regions[Region.INPUT][: len(inputs)] = inputs
         job.regions[Region.SCRATCH][: len(job.state)] = job.state
         staying = {other for other in self._warm if self._jobs[other].group == job.group}
@@ -56,7 +58,10 @@ class Emulator:
         self._warm = staying | {handle}
         if stop is None:
             job.state = bytes(job.regions[Region.SCRATCH][: len(job.state)])
-        return Reply(bytes(job.regions[Region.OUTPUT]), None, warm)
+        return Reply(bytes(job.regions[Region.OUTPUT]), None, warm, seconds=time.perf_counter() - start)
+
+    def run_many(self, handle: int, inputs: Sequence[bytes]) -> Iterator[Reply]:
+        return (self.run(handle, each) for each in inputs)
 
     def read_map(self, address: int, size: int) -> bytes:
         return bytes(self._core.map[address : address + size])

@@ -1,6 +1,7 @@
 """The seam between the API and whatever runs an image: a board, the simulated SoC or the emulator."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from litenpu.formats.boards import Board
@@ -19,6 +20,8 @@ class Reply:
     """Whether the SETUP steps were skipped, because this image was the last to run."""
     trace: bytes = b""
     """With `trace=True`, one COUNTERS record for each COMPUTE. The totals restart with each program."""
+    seconds: float = field(default=0, compare=False)
+    """Wall time from taking the input to having the output. Runs that went together share theirs evenly."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class Device(Protocol):
         `stop=(step, program_bytes)` ends after that step, of which a core program runs only its first bytes.
         Such a run, like one that fails, leaves the model's state as it was.
         """
+
+    def run_many(self, handle: int, inputs: Sequence[bytes]) -> Iterator[Reply]:
+        """As calls of `run`, each made when its reply is taken. A device may work ahead, unnoticed."""
 
     def read_map(self, address: int, size: int) -> bytes:
         """Read the map memory as the last run left it."""

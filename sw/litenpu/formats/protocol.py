@@ -1,7 +1,8 @@
 """What a host and the job server say to each other, over a link that may lose or change any byte.
 
 The host reads the descriptor, takes the lock, writes a job to the mailbox's registers, polls `status`, and
-reads the reply. Jobs and replies end in the CRC-32 of their other bytes.
+reads the reply. A run's reply also stands in DRAM, right before its output. Jobs and replies end in the
+CRC-32 of their other bytes.
 """
 
 import zlib
@@ -29,6 +30,10 @@ class JobKind(IntEnum):
     """RESERVE finds or makes room for an image, OPEN checks what was written there, and RUN runs it.
 
     TRACE is RUN with counters. LOCATE gives the address and CRC of a part of a region.
+
+    An image has several entries, each an input, a reply and an output. RUN uses the first. SERIES runs all up
+    to entry `index` that have not run since the RUN whose `sequence` was `index` less, so a later SERIES may
+    replace a job that has not been taken.
     """
 
     RESERVE = 1
@@ -36,6 +41,7 @@ class JobKind(IntEnum):
     LOCATE = 3
     RUN = 4
     TRACE = 5
+    SERIES = 6
 
 
 class State(IntEnum):
@@ -168,13 +174,17 @@ JOB = Layout(
         Field("sequence", 32, "Any number, which the reply echoes."),
         Field("kind", 32, "A `JobKind`."),
         Field("image", 32, "The CRC in the image's header."),
-        Field("index", 32, "LOCATE: the `Region`. RUN: the last step to run, or all ones."),
+        Field("index", 32, "RESERVE, SERIES: the last entry. LOCATE: the `Region`. RUN: the last step."),
         Field("size", 32, "RESERVE: bytes of the image. LOCATE: bytes. RUN: bytes of the last program."),
         Field("value", 32, "RESERVE: bytes of its other regions. LOCATE: offset. RUN: CRC of input + state."),
         _CRC,
     ),
 )
-"""Writing the last word hands the job over. RUN adds the two CRCs, and that of no state is 0."""
+"""Writing the last word hands the job over. RUN adds the two CRCs, and that of no state is 0. Each further
+entry of a SERIES triples that value, and adds its input's CRC."""
+
+WARM, WANTED = 1, 2
+"""The bits of a run's `detail`."""
 
 REPLY = Layout(
     "reply",
@@ -184,7 +194,7 @@ REPLY = Layout(
         Field("sequence", 32, "The job's."),
         Field("status", 32, "A `Status`."),
         Field("value", 32, "RESERVE, LOCATE: the address. RUN: the cycles. A fault: the command's index."),
-        Field("detail", 32, "RESERVE: the image is there. RUN: it ran warm. A fault: the `Fault`."),
+        Field("detail", 32, "RESERVE: it is there. RUN: 1 if warm, + 2 if `wanted`. A fault: the `Fault`."),
         Field("step", 32, "A fault: the step. RUN: CRC of the new state. Otherwise the boot mark."),
         Field("data_crc", 32, "LOCATE: CRC of those bytes. RUN: CRC of the output region."),
         _CRC,

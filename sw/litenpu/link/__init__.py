@@ -1,4 +1,4 @@
-"""The client of a SoC that runs the job server, through any litex_server."""
+"""The client of a SoC that runs the job server, through litex_server, a serial port or UDP."""
 
 from litenpu.link.remote import RemoteDevice
 

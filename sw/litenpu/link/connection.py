@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from litenpu.errors import DeviceError, LiteNPUError
 from litenpu.formats.protocol import MAILBOX_STATUS
-from litenpu.link.bus import Bus, LinkError, NoAnswer, NoGreeting
+from litenpu.link.bus import Bus, LinkError, NoAnswer, Route
 from litenpu.link.mailbox import Mailbox, has_work
 from litenpu.link.pace import stretched
 
@@ -26,16 +26,14 @@ SETTLE_SECONDS = 0.2
 class Connection:
     """One client's use of one device. `descriptor` is the device's, as it was on connecting."""
 
-    def __init__(
-        self, host: str, port: int, timeout: float, restart_server: Callable[[], None] | None
-    ) -> None:
-        self.where = f"{host}:{port}"
+    def __init__(self, route: Route, timeout: float, restart_server: Callable[[], None] | None) -> None:
+        self.where = str(route)
         self.timeout = timeout
         self.epoch = 0
         """Goes up whenever the device may have changed behind this client's back."""
         self.resets = 0
         """How often this client has reset the SoC."""
-        self._host, self._port, self._restart_server = host, port, restart_server
+        self._route, self._restart_server = route, restart_server
         self._mailbox: Mailbox | None = None
         self._next_ticket: int | None = None
         self._lost_ticket: int | None = None
@@ -43,13 +41,9 @@ class Connection:
         self._needs_reset = self._has_met = False
 
         try:
-            bus = Bus(host, port, timeout)
-        except NoGreeting as error:
-            remedy = "close another client, or restart it if there is none"
-            raise DeviceError(f"litex_server at {self.where} does not greet ({error}): {remedy}.") from None
+            bus = route.open(timeout)
         except NoAnswer as error:
-            remedy = "start `litenpu sim` or litex_server there, or name another target"
-            raise DeviceError(f"No litex_server answers at {self.where} ({error}): {remedy}.") from None
+            raise DeviceError(route.unreachable(error)) from None
         with suppress(LinkError):
             self._mailbox = self._open(bus)
         self.descriptor = self._retrying(self._connected).descriptor
@@ -77,18 +71,12 @@ class Connection:
             except LinkError as error:
                 self.close()
                 errors.append(error)
-            last = errors[-1]
+            last, peer, remedy = errors[-1], self._route.peer, self._route.remedy
             hangs = len(errors) > 1 and all(isinstance(error, NoAnswer) for error in errors[-2:])
             if hangs and self._restart_server is None:
-                raise DeviceError(
-                    f"litex_server at {self.where} does not answer ({last}): restart it, and check the "
-                    "board's power and cable."
-                )
+                raise DeviceError(f"{peer} does not answer ({last}): {remedy}.")
             if len(errors) == ATTEMPTS:
-                raise DeviceError(
-                    f"The link to {self.where} failed {ATTEMPTS} times, last because {last}: check the "
-                    "cable, and restart litex_server."
-                )
+                raise DeviceError(f"{peer} failed {ATTEMPTS} times, last because {last}: {remedy}.")
             _log.warning("The link to %s failed (%s); trying again", self.where, last)
             if self._restart_server is not None and (isinstance(last, NoAnswer) or len(errors) > 1):
                 self._restart_server()
@@ -106,7 +94,7 @@ class Connection:
 
     def _connected(self) -> Mailbox:
         if self._mailbox is None:
-            self._mailbox = self._open(Bus(self._host, self._port, self.timeout))
+            self._mailbox = self._open(self._route.open(self.timeout))
             self._mailbox.ticket, self._lost_ticket = self._lost_ticket, None
             self._mailbox.unlock()
         return self._mailbox

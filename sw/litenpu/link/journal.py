@@ -27,6 +27,11 @@ class Journal:
     def is_due(self) -> bool:
         return len(self.inputs) >= self.interval
 
+    @property
+    def room(self) -> int:
+        """How many steps may follow before the state must be read back."""
+        return LONGEST_REPLAY - len(self.inputs)
+
     def stepped(self, inputs: bytes, crc: int, era: tuple[int, int]) -> "Journal":
         return replace(self, crc=crc, inputs=(*self.inputs, inputs), era=era)
 

@@ -8,7 +8,7 @@ from litenpu.errors import DeviceError
 from litenpu.formats import protocol
 from litenpu.formats.protocol import DESCRIPTOR, DESCRIPTOR_ADDRESS, JOB, MAILBOX_STATUS, REPLY, State
 from litenpu.link.bus import Bus, LinkError
-from litenpu.link.pace import stretched
+from litenpu.link.pace import Forecast, stretched
 
 BUSY_SECONDS = 10
 """How long to wait for another client to give the lock back."""
@@ -17,8 +17,7 @@ RESET_SECONDS = 0.2
 """A SoC in reset drops what it is sent."""
 
 _LOCK_POLL_SECONDS = 0.01
-_FIRST_POLL_SECONDS = 0.004
-_LONGEST_POLL_SECONDS = protocol.LEASE_SECONDS / 3
+LONGEST_POLL_SECONDS = protocol.LEASE_SECONDS / 3
 
 
 class Mailbox:
@@ -27,13 +26,15 @@ class Mailbox:
     def __init__(self, bus: Bus, where: str) -> None:
         self.bus, self.where = bus, where
         self.descriptor = self._read_descriptor()
-        bus.etherbone_words = self.descriptor.etherbone_words
+        bus.fit(self.descriptor)
         self.ticket: int | None = None
         """The lock's ticket, while this client holds it."""
         self.tested = False
         """Whether the device had passed a self-test when this client last took the lock."""
+        self.wanted = False
+        """Whether another client is waiting for the lock."""
         self._sequence = secrets.randbits(32)
-        self._wanted = False
+        self._round_trip = 0.0
 
     def _read_descriptor(self) -> SimpleNamespace:
         # An address where nothing answers takes long to read, so these two words go first, and alone.
@@ -73,10 +74,14 @@ class Mailbox:
     def lock(self) -> SimpleNamespace:
         """Take the lock, and return the status as it was then."""
         deadline = time.monotonic() + stretched(BUSY_SECONDS, self.bus.timeout)
-        while (status := self._read_status(self.descriptor.lock)).held:
+        while True:
+            asked = time.monotonic()
+            if not (status := self._read_status(self.descriptor.lock)).held:
+                break
             if time.monotonic() > deadline:
                 raise DeviceError(f"The device at {self.where} is busy with another client: try again later.")
             time.sleep(_LOCK_POLL_SECONDS)
+        self._round_trip = time.monotonic() - asked
         self.ticket, self.tested = status.ticket, bool(status.tested)
         return status
 
@@ -85,8 +90,8 @@ class Mailbox:
             return
         ticket, self.ticket = self.ticket, None
         self.bus.write(self.descriptor.unlock, ticket.to_bytes(4, "little"))
-        if self._wanted:
-            self._wanted = False
+        if self.wanted:
+            self.wanted = False
             time.sleep(3 * _LOCK_POLL_SECONDS)  # so that the other client gets its turn
 
     def mark_tested(self) -> None:
@@ -99,32 +104,37 @@ class Mailbox:
             self.bus.write(self.descriptor.reset, (1).to_bytes(4, "little"))
             time.sleep(stretched(RESET_SECONDS, self.bus.timeout))
 
-    def wait(self, silence: float, limit: float, expected: float = 0) -> float | None:
+    def age(self, start: float, asked: float) -> float:
+        """How long after `start` the last read reached the SoC. It may have waited behind the writes."""
+        return max(asked, time.monotonic() - self._round_trip) - start
+
+    def wait(self, silence: float, limit: float, forecast: Forecast | None = None) -> float:
         """Wait until no job is left: for `limit` seconds in all, and `silence` seconds of an idle core.
 
-        The polls are few: the first comes shortly before the `expected` seconds are over. Returns how long
-        the job is known to have lasted, which no sleep or link adds to, or None if no poll saw it.
+        The polls are few, and follow the `forecast`. Returns how long the work was seen to last, or 0.
         """
-        start, last_sign, lasted = time.monotonic(), None, None
-        pause = 0.85 * expected or _FIRST_POLL_SECONDS
+        forecast = forecast or Forecast(time.monotonic() + self.bus.backlog)
+        start, expected, look = forecast.start, forecast.seconds, forecast.first_look
+        last_sign, lasted = None, 0.0
         while True:
-            time.sleep(min(pause, _LONGEST_POLL_SECONDS))
-            asked = time.monotonic() - start
+            time.sleep(min(max(0, start + look - time.monotonic()), LONGEST_POLL_SECONDS))
+            asked = time.monotonic()
             status = self.status()
-            self._wanted = bool(status.wanted)
+            self.wanted = bool(status.wanted)
             if not has_work(status):
                 return lasted
-            now, lasted = time.monotonic(), asked
+            now, lasted = time.monotonic(), self.age(start, asked)
             # The first poll may have waited long, behind the writes before it.
             last_sign = now if status.core_busy or last_sign is None else last_sign
             if now - last_sign > silence or now - start > limit:
                 raise LinkError("the firmware does not answer")
-            elapsed = now - start
-            pause = max(0.85 * expected - elapsed, (asked - expected) / 2, expected / 10)
+            look = max(forecast.first_look, lasted + max((lasted - expected) / 2, expected / 10))
 
-    def submit(self, **fields: int) -> None:
+    def submit(self, **fields: int) -> int:
+        """Hand a job over, and return its sequence number."""
         self._sequence = (self._sequence + 1) % 2**32
         self.bus.write(self.descriptor.job, protocol.seal(JOB, sequence=self._sequence, **fields))
+        return self._sequence
 
     def reply(self) -> SimpleNamespace:
         """The reply to the last job, once `wait` has returned."""

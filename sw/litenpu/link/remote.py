@@ -1,74 +1,44 @@
-"""A Device behind a litex_server. Whatever it returns has passed a CRC."""
+"""A Device at the far end of a link. Whatever it returns has passed a CRC."""
 
 import logging
+import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Self, TypeVar
 
-from litenpu.errors import DeviceError, InputError, LiteNPUError
-from litenpu.formats.commands import Fault, Region
+from litenpu.errors import DeviceError, InputError
+from litenpu.formats.commands import Region
 from litenpu.formats.config import WORD_BYTES
 from litenpu.formats.device import Exam, Findings, Reply
 from litenpu.formats.image import VERSION, aligned
 from litenpu.formats.program import initial_state
-from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, JobKind, Status, described_board, explain
+from litenpu.formats.protocol import ALL_STEPS, JOB, MEANINGS, WARM, JobKind, Status, described_board
 from litenpu.link.bus import LinkError
 from litenpu.link.connection import Connection
 from litenpu.link.images import Loaded
 from litenpu.link.journal import Journal
 from litenpu.link.mailbox import Mailbox
-from litenpu.link.pace import TIMEOUT_SECONDS, Pace, stretched
+from litenpu.link.pace import TIMEOUT_SECONDS
+from litenpu.link.replies import Breakdown, failure, refusal
+from litenpu.link.routes import parse_route
+from litenpu.link.series import Series
+from litenpu.link.server import Server
 from litenpu.selftest import run_selftest
 
 _log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SILENT_TIMEOUTS = 3
-"""How many timeouts long a job may leave the core idle, beside the time of its CPU kernels."""
-
-CPU_SECONDS_A_BYTE = 0.01
-"""What a CPU kernel may take for a byte of its input, on a slow simulator."""
-
-JOB_SECONDS = 2 * 3600
-"""The longest job, on a slow simulator. A model that has run gets `SLOWDOWN` times its longest run."""
-SLOWDOWN = 50
+SERIES_SECONDS = 3
+"""How long a series of runs may keep other clients waiting."""
 
 LOAD_WINDOW = 16
 """Bursts of an image between two signs that the link still answers."""
 
 _LARGE_IMAGE_BYTES = 1 << 18
-
-
-class _Breakdown(DeviceError):
-    """The device's own report that its core or its DRAM has failed, for that `cause`, in that `step`."""
-
-    def __init__(self, message: str, cause: str, step: int = 0) -> None:
-        super().__init__(message)
-        self.cause, self.step = cause, step
-
-
-def _refusal(status: Status) -> InputError:
-    return InputError(f"The device cannot do this, because {explain(status)}.")
-
-
-def _failure(reply: SimpleNamespace) -> LiteNPUError | LinkError:
-    """The error for a reply's status. What damage on the link would explain is a `LinkError`."""
-    if reply.status == Status.CORE_FAULT:
-        fault = Fault(reply.detail)
-        remedy = "check the DRAM, or compile" if fault is Fault.WATCHDOG else "compile"
-        place = f"command {reply.value} of step {reply.step}"
-        message = f"The core stopped with {fault.name} at {place}: {remedy} the model again."
-        return _Breakdown(message, f"the core stopped with {fault.name}", reply.step)
-    if reply.status in (Status.DRAM_FAILED, Status.TIMEOUT, Status.KERNEL_FAILED):
-        cause, message = MEANINGS[reply.status], f"On the device, {explain(reply.status)}."
-        return _Breakdown(message, cause) if reply.status == Status.DRAM_FAILED else DeviceError(message)
-    if reply.status in (Status.NO_ROOM, Status.OUT_OF_RANGE):
-        return _refusal(Status(reply.status))
-    return LinkError(MEANINGS.get(reply.status, "the reply has an unknown status"))
 
 
 def _read_checked(mailbox: Mailbox, address: int, size: int, crc: int) -> bytes:
@@ -81,7 +51,8 @@ def _read_checked(mailbox: Mailbox, address: int, size: int, crc: int) -> bytes:
 class RemoteDevice:
     """A `formats.device.Device`. It holds the device's lock only during a call, and is for one thread.
 
-    timeout         seconds that litex_server has to answer a read; above 5, all other times grow with it
+    host, port      a litex_server; without a port, `host` is any target that `parse_route` takes
+    timeout         seconds for the answer to a read; above 5, all other times grow with it
     restart_server  what to call when the server hangs; without it, the user is told to restart it
     selftest        whether a board that has not passed the short self-test since it started must do so first
     """
@@ -89,14 +60,15 @@ class RemoteDevice:
     def __init__(
         self,
         host: str,
-        port: int,
+        port: int | None = None,
         *,
         timeout: float = TIMEOUT_SECONDS,
         restart_server: Callable[[], None] | None = None,
         selftest: bool = True,
     ) -> None:
         self._selftest = selftest
-        self._connection = Connection(host, port, timeout, restart_server)
+        route = parse_route(host) if port is None else Server(host, port)
+        self._connection = Connection(route, timeout, restart_server)
         self._images: dict[int, Loaded] = {}
         self._journals: dict[int, Journal] = {}
         """One for each handle of a model with state."""
@@ -121,13 +93,13 @@ class RemoteDevice:
         self._connection.close()
 
     def load(self, image: bytes) -> int:
-        loaded = Loaded.parse(image)
+        loaded = Loaded.parse(image, self.board)
         if loaded.header.version != VERSION:
-            raise _refusal(Status.WRONG_VERSION)
+            raise refusal(Status.WRONG_VERSION)
         if loaded.header.fingerprint != self.board.config.fingerprint:
-            raise _refusal(Status.WRONG_CONFIG)
+            raise refusal(Status.WRONG_CONFIG)
         if len(image) + loaded.other_bytes > self.board.dram_bytes:
-            raise _refusal(Status.NO_ROOM)
+            raise refusal(Status.NO_ROOM)
         handle: int = loaded.header.crc
         loaded = self._images.get(handle, loaded)
         self._call_tested(lambda mailbox: self._load(mailbox, loaded))
@@ -145,36 +117,28 @@ class RemoteDevice:
     def run(
         self, handle: int, inputs: bytes, *, trace: bool = False, stop: tuple[int, int] | None = None
     ) -> Reply:
-        loaded = self._loaded(handle)
-        expected = loaded.header.input_bytes
-        if len(inputs) != expected:
-            raise InputError(
-                f"The model takes {expected} bytes of input, not {len(inputs)}: check its shape."
-            )
-        if stop and not (0 <= stop[0] < len(loaded.steps) and stop[1] in JOB["size"].range):
-            raise _refusal(Status.OUT_OF_RANGE)
-        padded = inputs.ljust(aligned(expected), b"\0")
-        journal = self._journals.get(handle)
-
-        def step(mailbox: Mailbox) -> tuple[Reply, Journal | None]:
-            self._last_run_epoch = None
-            if loaded.epoch != self._connection.epoch and not self._locate(mailbox, loaded):
-                self._load(mailbox, loaded)
-            before = journal and self._restore(mailbox, loaded, journal)
-            reply = self._run(mailbox, loaded, padded, trace, stop)
-            after = self._record(mailbox, loaded, before, padded) if before and not stop else before
-            self._last_run_epoch = self._connection.epoch
-            return reply, after
-
-        # Each attempt starts from the same journal, so only the one that succeeds is a step.
-        reply, journal = self._call_tested(step)
+        if stop and not (0 <= stop[0] < len(self._loaded(handle).steps) and stop[1] in JOB["size"].range):
+            raise refusal(Status.OUT_OF_RANGE)
+        [(reply, journal)] = self._run_ahead(handle, [inputs], trace, stop)
         if journal:
             self._journals[handle] = journal
         return reply
 
+    def run_many(self, handle: int, inputs: Sequence[bytes]) -> Iterator[Reply]:
+        """The lock is never held while the caller has a reply. A run is a step once its reply is taken."""
+        done = 0
+        while done < len(inputs):
+            for reply, journal in self._run_ahead(handle, inputs[done:]):
+                if journal:
+                    self._journals[handle] = journal
+                done += 1
+                yield reply
+                if self._journals.get(handle) is not journal:
+                    break  # The caller has stepped or reset the model, so what ran ahead is void.
+
     def read_map(self, address: int, size: int) -> bytes:
         if min(address, size) < 0 or address + size > self.board.config.map_bytes:
-            raise _refusal(Status.OUT_OF_RANGE)
+            raise refusal(Status.OUT_OF_RANGE)
         skipped = address % WORD_BYTES
 
         def read_twice(mailbox: Mailbox) -> bytes:
@@ -190,7 +154,7 @@ class RemoteDevice:
     def read_region(self, handle: int, region: Region, offset: int, size: int) -> bytes:
         loaded = self._loaded(handle)
         if min(offset, size) < 0 or offset + size > self.board.dram_bytes:
-            raise _refusal(Status.OUT_OF_RANGE)
+            raise refusal(Status.OUT_OF_RANGE)
 
         def read(mailbox: Mailbox) -> bytes:
             self._require_last_run()
@@ -232,28 +196,19 @@ class RemoteDevice:
             raise DeviceError(f"The device at {where} no longer holds this client's last run: run again.")
 
     def _job(
-        self,
-        mailbox: Mailbox,
-        loaded: Loaded,
-        kind: JobKind,
-        *tolerated: Status,
-        pace: Pace | None = None,
-        **fields: int,
+        self, mailbox: Mailbox, loaded: Loaded, kind: JobKind, *tolerated: Status, **fields: int
     ) -> SimpleNamespace:
-        """Have one job done, and return its reply. `pace` knows the jobs like it, and learns from this."""
-        pace, timeout = pace or Pace(), self._connection.timeout
-        silence = SILENT_TIMEOUTS * timeout + stretched(CPU_SECONDS_A_BYTE * loaded.cpu_bytes, timeout)
-        known = max(pace.longest, pace.counted)
-        limit = 4 * silence + SLOWDOWN * known if known else stretched(JOB_SECONDS, timeout)
+        """Have one job done, and return its reply."""
         mailbox.submit(kind=kind, image=loaded.header.crc, **fields)
-        pace.note(mailbox.wait(silence, limit, pace.expected))
+        mailbox.wait(*loaded.patience(self._connection.timeout))
         reply = mailbox.reply()
         if reply.status not in (Status.OK, *tolerated):
-            raise _failure(reply)
+            raise failure(reply)
         return reply
 
     def _load(self, mailbox: Mailbox, loaded: Loaded) -> None:
-        room = self._job(mailbox, loaded, JobKind.RESERVE, size=len(loaded.data), value=loaded.other_bytes)
+        sizes = {"index": loaded.entries - 1, "size": len(loaded.data), "value": loaded.other_bytes}
+        room = self._job(mailbox, loaded, JobKind.RESERVE, **sizes)
         if not room.detail:
             self._connection.epoch += 1  # making room may have pushed out this client's other images
             self._send(mailbox, room.value, loaded.data)
@@ -261,7 +216,7 @@ class RemoteDevice:
         if self._job(mailbox, loaded, JobKind.OPEN, Status.BAD_IMAGE).status == Status.BAD_IMAGE:
             if mailbox.bus.read(room.value, len(loaded.data)) != loaded.data:
                 raise LinkError(MEANINGS[Status.CORRUPT_IMAGE])
-            raise _refusal(Status.BAD_IMAGE)
+            raise refusal(Status.BAD_IMAGE)
         if not self._locate(mailbox, loaded):
             raise LinkError(MEANINGS[Status.NOT_LOADED])
 
@@ -295,8 +250,10 @@ class RemoteDevice:
         loaded.state_crc = None
         mailbox.bus.write(loaded.addresses[Region.SCRATCH], journal.saved, LOAD_WINDOW)
         crc = zlib.crc32(journal.saved)
-        for inputs in journal.inputs:
-            crc = self._submit_run(mailbox, loaded, inputs, crc).step
+        for first in range(0, len(journal.inputs), loaded.entries):
+            crc = (
+                Series(mailbox, loaded, journal.inputs[first : first + loaded.entries], crc).last_reply().step
+            )
         if crc != journal.crc:
             raise LinkError("the same steps gave another state")
         loaded.state_crc = crc
@@ -304,51 +261,69 @@ class RemoteDevice:
             journal = journal.saving(self._read_state(mailbox, loaded, crc))
         return replace(journal, interval=1) if journal.era else journal
 
-    def _record(self, mailbox: Mailbox, loaded: Loaded, journal: Journal, inputs: bytes) -> Journal:
-        """Note the step that has just run."""
-        assert loaded.state_crc is not None
-        journal = journal.stepped(inputs, loaded.state_crc, (loaded.boot, self._connection.resets))
-        return journal.saving(self._read_state(mailbox, loaded, journal.crc)) if journal.is_due else journal
+    def _record(
+        self, mailbox: Mailbox, loaded: Loaded, journal: Journal, steps: Iterable[tuple[bytes, int]]
+    ) -> list[Journal]:
+        """The journal after each of the steps that have just run, from its input and its new state's CRC."""
+        journals = []
+        for inputs, crc in steps:
+            journals.append(journal := journal.stepped(inputs, crc, (loaded.boot, self._connection.resets)))
+        if journal.is_due:
+            journals[-1] = journal.saving(self._read_state(mailbox, loaded, journal.crc))
+        return journals
 
     def _read_state(self, mailbox: Mailbox, loaded: Loaded, crc: int) -> bytes:
         return _read_checked(mailbox, loaded.addresses[Region.SCRATCH], loaded.header.state_bytes, crc)
 
-    def _submit_run(
-        self,
-        mailbox: Mailbox,
-        loaded: Loaded,
-        inputs: bytes,
-        state_crc: int,
-        kind: JobKind = JobKind.RUN,
-        stop: tuple[int, int] | None = None,
-    ) -> SimpleNamespace:
-        loaded.state_crc = None
-        mailbox.bus.write(loaded.addresses[Region.INPUT], inputs)
-        last_step, program_bytes = stop or (ALL_STEPS, 0)
-        crcs, pace = (zlib.crc32(inputs) + state_crc) % 2**32, None if stop else loaded.pace
-        reply = self._job(mailbox, loaded, kind, pace=pace, index=last_step, size=program_bytes, value=crcs)
-        loaded.state_crc = reply.step
-        return reply
+    def _run_ahead(
+        self, handle: int, inputs: Sequence[bytes], trace: bool = False, stop: tuple[int, int] | None = None
+    ) -> list[tuple[Reply, Journal | None]]:
+        """Run the first inputs in one series. Each reply comes with the journal that would make it a step."""
+        loaded, journal, start = self._loaded(handle), self._journals.get(handle), time.perf_counter()
+        fitting = max(1, int(SERIES_SECONDS / loaded.pace.wall)) if loaded.pace.wall else 2
+        count = min(fitting, loaded.entries, journal.room if journal else fitting)
+        untried = [loaded.padded(each) for each in inputs[:count]]
+
+        # Each attempt starts from the same journal, so only the one that succeeds counts.
+        def attempt(mailbox: Mailbox) -> tuple[list[Reply], Sequence[Journal | None]]:
+            padded = untried.copy()
+            del untried[1:]  # A link that fails gets less to carry.
+            self._last_run_epoch = None
+            if loaded.epoch != self._connection.epoch and not self._locate(mailbox, loaded):
+                self._load(mailbox, loaded)
+            before = journal and self._restore(mailbox, loaded, journal)
+            replies, crcs = self._run(mailbox, loaded, padded, trace, stop)
+            after: Sequence[Journal | None] = [before] * len(padded)
+            if before and not stop:
+                after = self._record(mailbox, loaded, before, zip(padded, crcs, strict=True))
+            if len(padded) == 1:  # The regions are those of the first entry.
+                self._last_run_epoch = self._connection.epoch
+            return replies, after
+
+        replies, journals = self._call_tested(attempt)
+        seconds = (time.perf_counter() - start) / len(replies)
+        return [
+            (replace(reply, seconds=seconds), each) for reply, each in zip(replies, journals, strict=True)
+        ]
 
     def _run(
-        self, mailbox: Mailbox, loaded: Loaded, inputs: bytes, trace: bool, stop: tuple[int, int] | None
-    ) -> Reply:
-        kind = JobKind.TRACE if trace else JobKind.RUN
-        reply = self._submit_run(mailbox, loaded, inputs, loaded.state_crc or 0, kind, stop)
-        warm = bool(reply.detail)
-        if warm and not stop:
-            loaded.pace.counted = reply.value / (1e6 * self.board.array_mhz)
-
-        output = _read_checked(
-            mailbox, loaded.addresses[Region.OUTPUT], loaded.header.output_bytes, reply.data_crc
-        )
-        spans = loaded.trace_spans(warm, stop) if trace else ()
-        counters = b"".join(self._read_region(mailbox, loaded, Region.TRACE, *span) for span in spans)
-        return Reply(output, reply.value, warm, counters)
+        self, mailbox: Mailbox, loaded: Loaded, inputs: list[bytes], trace: bool, stop: tuple[int, int] | None
+    ) -> tuple[list[Reply], list[int]]:
+        """The replies, and the CRC of the state after each."""
+        state_crc, loaded.state_crc = loaded.state_crc or 0, None
+        results = Series(mailbox, loaded, inputs, state_crc, trace, stop).results()
+        crcs = [reply.step for reply, _ in results]
+        loaded.state_crc = crcs[-1]
+        replies = [Reply(output, reply.value, bool(reply.detail & WARM)) for reply, output in results]
+        if trace:
+            spans = loaded.trace_spans(replies[0].warm, stop)
+            counters = b"".join(self._read_region(mailbox, loaded, Region.TRACE, *span) for span in spans)
+            replies = [replace(replies[0], trace=counters)]
+        return replies, crcs
 
     def _examine(self, mailbox: Mailbox, exam: Exam) -> Findings:
         """Only CRCs come back: one for the whole output, and if that is wrong one for each step."""
-        loaded = Loaded.parse(exam.image)
+        loaded = Loaded.parse(exam.image, self.board)
         self._last_run_epoch = None
 
         def crc(offset: int, size: int) -> int:
@@ -364,7 +339,7 @@ class RemoteDevice:
             reply = self._job(mailbox, loaded, JobKind.RUN, index=ALL_STEPS, value=zlib.crc32(b""))
             if reply.data_crc == zlib.crc32(b"".join(exam.answers)):
                 return Findings(tuple(map(zlib.crc32, exam.answers)))
-        except _Breakdown as error:
+        except Breakdown as error:
             finished, fault = exam.answers[: error.step], error.cause
         sizes = [len(answer) for answer in finished]
         return Findings(tuple(crc(sum(sizes[:step]), size) for step, size in enumerate(sizes)), fault)
