@@ -23,7 +23,7 @@ KERNEL_CYCLES = {
     (StepKind.SOFTMAX, 2): (1200, 300, 394),
     (StepKind.LOG_SOFTMAX, 1): (1200, 2340, 338),
     (StepKind.LOG_SOFTMAX, 2): (1200, 2340, 600),
-    (StepKind.L2_NORMALIZATION, 1): (1000, 2000, 200),
+    (StepKind.L2_NORMALIZATION, 1): (1000, 990, 290),
     (StepKind.ARG_MAX, 1): (900, 67, 28),
     (StepKind.ARG_MAX, 2): (900, 67, 34),
 }

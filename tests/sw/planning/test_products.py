@@ -102,3 +102,20 @@ def test_the_keyword_transformer():
     inner = [each.output for each in graph.operators if each.kind == "ADD" and each.output.shape[-1] > 1]
     graph = replace(graph, outputs=(*graph.outputs, *inner))
     assert_outputs(graph, [inputs], [[expected[tensor] for tensor in graph.outputs]])
+
+
+def vision_transformer(side, width, class_token):
+    g = TransformerBuilder()
+    x = g.conv(g.input(1, 4 * side, 4 * side, 3), width, kernel=4, stride=4)
+    x = g.reshape(x, 1, side * side, width)
+    x = g.concatenate([x, g.constant(1, 1, width)], 1) if class_token else x
+    x = g.layer_norm(g.block(g.binary("ADD", x, g.constant(*x.shape)), heads=2))
+    return g.graph(
+        g.slice(x, slice(None), slice(0, 1), slice(None)) if class_token else g.reduce("MEAN", x, (1,))
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("class_token", [False, True])
+def test_vision_transformers(class_token):
+    assert_matches_oracle(vision_transformer(12, 96, class_token), CORES["default"], count=1)

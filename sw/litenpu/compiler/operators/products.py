@@ -91,6 +91,7 @@ RECORDS = {
         finest=_finest,
         fits_int16=lambda operator: _depth(operator) < _LONGEST_WIDE_SUM,
         lower=batch_matmul,
-        note="Either operand may be a constant, and batches are broadcast.",
+        note="Either operand may be a constant, and batches are broadcast. "
+        f"An int16 sum of two maps must have fewer than {_LONGEST_WIDE_SUM} products.",
     )
 }
