@@ -11,7 +11,8 @@ from litenpu.compiler.layers import Network
 from litenpu.compiler.lowering import lower
 from litenpu.compiler.passes import settle_shapes
 from litenpu.compiler.plan import Plan
-from litenpu.compiler.planning import check_size, make_plan, weight_count
+from litenpu.compiler.planning import check_size, make_plan
+from litenpu.compiler.planning.weights import weight_count
 from litenpu.files import about
 from litenpu.formats.boards import Board
 from litenpu.graph import Graph

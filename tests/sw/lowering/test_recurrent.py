@@ -69,12 +69,18 @@ def test_compiled_lstms(dtype, shape, units, time_major):
     assert len(np.unique(assert_steps_exact(graph, 3, ["ulx3s", "ulx3s-25f"]))) > 100
 
 
-@pytest.mark.parametrize(("dtype", "depth", "units"), [("int8", 65, 72), ("int16", 33, 96)])
-def test_one_step_of_an_lstm_whose_weights_exceed_their_memory(dtype, depth, units):
-    graph = one_lstm(0, dtype, (1, 1, depth), units)
+@pytest.mark.parametrize(("depth", "units"), [(65, 72), (33, 96)])
+def test_one_step_of_an_lstm_whose_weights_exceed_their_memory(depth, units):
+    graph = one_lstm(0, "int8", (1, 1, depth), units)
     network = lower(graph, BOARDS["ulx3s-25f"].config)
     assert any(layer.window.kernel != (1, 1) for layer in network.layers), "no outputs share a column"
     assert len(np.unique(assert_steps_exact(graph, 5, ["ulx3s-25f"]))) > 100
+
+
+def test_weights_that_fit_in_int8_fit_in_int16():
+    graph, board = one_lstm(0, "int16", (1, 2, 203), 130), BOARDS["ulx3s"]
+    assert predict(compile_graph(graph, board), board).records[-1]["read_bytes"] < 20_000
+    assert len(np.unique(assert_steps_exact(graph, 4, ["ulx3s"]))) > 100
 
 
 def test_the_steps_of_an_lstm_share_their_weights():

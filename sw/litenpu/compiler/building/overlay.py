@@ -1,10 +1,11 @@
-"""A matrix times one vector in fewer bytes, for a model that waits for DRAM and not for the array.
+"""A matrix times one int8 vector in fewer bytes, for a model that waits for DRAM and not for the array.
 
 Several outputs share a column of the array. Their weights lie end to end as one wide kernel, which slides
 over the lone input pixel, so that all but one output's meet padding. That takes several times the steps. But
 only the kernel is filled up to whole words, and the outputs share their constants.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -24,14 +25,12 @@ def bias_inputs(bias: Integers) -> int:
     return int(1 + -(-(np.abs(bias).max() + _COARSE // 2) // (127 * _COARSE))) if bias.any() else 0
 
 
-def best_sharing(outputs: int, depth: int, extra: int, itemsize: int, config: Config) -> int:
+def best_sharing(outputs: int, depth: int, extra: int, config: Config) -> int:
     """How many outputs share a column, for the fewest words. If several do, they take `extra` inputs."""
-    elements = min(config.rows, config.fetch_bytes // itemsize)
 
     def words(sharing: int) -> int:
-        return -(-outputs // sharing // config.cols) * -(
-            -sharing * (depth + extra * (sharing > 1)) // elements
-        )
+        inputs = sharing * (depth + extra) if sharing > 1 else depth
+        return math.ceil(outputs // sharing / config.cols) * math.ceil(inputs / config.rows)
 
     return min((sharing for sharing in range(MOST_SHARING, 0, -1) if outputs % sharing == 0), key=words)
 
@@ -40,9 +39,9 @@ def with_bias_inputs(builder: Builder, source: View, zero_point: int, count: int
     """The vector, and then those inputs."""
     if not count:
         return source
-    longer, depth = builder.temporary(source.itemsize, (source.channels + count,)).view(), source.channels
+    longer, depth = builder.temporary(1, (source.channels + count,)).view(), source.channels
     values = zero_point + _direction(zero_point) * np.array([1] + [_COARSE] * (count - 1))
-    extra, same = builder.constant(values.astype(f"<i{source.itemsize}")), unit_scale(limits(source.itemsize))
+    extra, same = builder.constant(values.astype(np.int8)), unit_scale(limits(1))
     builder.combine([(source, 1)], same, longer.slice_channels(0, depth))
     builder.combine([(extra.view(), 1)], same, longer.slice_channels(depth, depth + count))
     return longer

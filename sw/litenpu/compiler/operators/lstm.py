@@ -120,9 +120,13 @@ class _Dense:
         offsets = bias - source.zero_point * self._weights.sum(axis=1, dtype=np.int64)
         self._scale = scales.output_scale(_SUMS, gains, offsets, wide=source.dtype == np.int16)
         self._sharing, constants = 1, (tensor for tensor in builder.readers if tensor.data is not None)
-        if once and sum(tensor.nbytes for tensor in constants) > builder.config.weight_bytes:
+        if (
+            once
+            and source.dtype == np.int8
+            and sum(t.nbytes for t in constants) > builder.config.weight_bytes
+        ):
             extra = overlay.bias_inputs(bias)
-            self._sharing = overlay.best_sharing(units, depth, extra, source.dtype.itemsize, builder.config)
+            self._sharing = overlay.best_sharing(units, depth, extra, builder.config)
 
     def emit(self, source: View, output: View) -> None:
         builder, zero_point, units = self._builder, self._zero_point, len(self._weights) // 4

@@ -1,9 +1,6 @@
 """From layers to a plan: fit them to the core, group them, place their maps, and cut each one."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-
-from litenpu.compiler.layers import CpuKernel, Layer, Network
+from litenpu.compiler.layers import Network
 from litenpu.compiler.plan import Group, Plan, Unfit
 from litenpu.compiler.planning.cascades import with_cascades
 from litenpu.compiler.planning.cascades.dividing import divided
@@ -17,6 +14,7 @@ from litenpu.compiler.planning.sequences import in_rows
 from litenpu.compiler.planning.sizing import Site
 from litenpu.compiler.planning.states import overtaken, updated_late
 from litenpu.compiler.planning.tables import without_straight_tables
+from litenpu.compiler.planning.weights import by_weights, in_planes, weight_count
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
 from litenpu.formats.commands import ADDRESS_BITS
@@ -38,7 +36,8 @@ def make_plan(
         layers = without_straight_tables(layers, board.config)
     layers = updated_late(layers, network.states)
     weights = weight_count(layers)
-    sharing = {layer for each in _users(layers) if len(each) > 1 for layer in each}
+    layers = in_planes(layers, board.config)
+    sharing = {layer for _, users in by_weights(layers) if len(users) > 1 for layer in users}
     crowded = weights + beside > CROWDED_SHARE * board.config.weight_bytes
     known: dict[object, Group] = {}
 
@@ -80,19 +79,6 @@ def make_plan(
             "choose a board with larger memories, or make the model smaller."
         ) from None
     return with_cascades(alone, plan_with) if fuse else alone
-
-
-def _users(layers: Iterable[Layer | CpuKernel]) -> Iterable[list[Layer]]:
-    """The layers that have weights, with those together whose weights are equal."""
-    users = defaultdict[bytes, list[Layer]](list)
-    for layer in layers:
-        if isinstance(layer, Layer) and layer.weights is not None:
-            users[layer.weights.tobytes()].append(layer)
-    return users.values()
-
-
-def weight_count(layers: Iterable[Layer | CpuKernel]) -> int:
-    return sum(first.weights.size for first, *_ in _users(layers) if first.weights is not None)
 
 
 def check_size(needed: int, board: Board) -> None:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -57,7 +58,23 @@ def choose_steps(layer: Layer, mode: Mode, pitch: int, config: Config) -> Steps:
         return _without_weights(layer, width, pitch)
     if layer.depthwise and mode is Mode.NATURAL:
         return _depthwise(layer, width, pitch, config)
+    if lower := _lower_half(layer):
+        steps, depth = _dense(lower, width, pitch, config, mode is Mode.SPARSE), lower.inputs[0].channels
+        again = (tuple(run._replace(column=run.column + depth, shift=1) for run in own) for own in steps.runs)
+        return replace(steps, runs=tuple(low + high for low, high in zip(steps.runs, again, strict=True)))
     return _dense(layer, width, pitch, config, mode is Mode.SPARSE)
+
+
+def _lower_half(layer: Layer) -> Layer | None:
+    """The layer on half of its input, if the other half's weights are these times 256, in the same words."""
+    weights, (depth, odd) = layer.weights, divmod(layer.inputs[0].channels, 2)
+    if weights is None or weights.dtype == np.int8 or weights.shape[1:] != (1, 1, 2 * depth):
+        return None
+    lower = weights[..., :depth].astype(np.int8)
+    both = np.concatenate([lower, 256 * lower.astype(np.int16)], axis=3)
+    if odd or layer.itemsize > 1 or not np.array_equal(weights, both):
+        return None
+    return replace(layer, inputs=(layer.inputs[0].slice_channels(0, depth),), weights=lower)
 
 
 def _bytes(runs: Iterable[Run], itemsize: int) -> tuple[Run, ...]:
