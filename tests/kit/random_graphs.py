@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.kit.graphs import GraphBuilder
 from tests.kit.recurrent import lstm, svdf, with_states
-from tests.kit.streams import remember
+from tests.kit.streams import remember, remember_in_floats
 
 _LARGE = 6000
 """Elements above which a map is not made to grow."""
@@ -347,7 +347,12 @@ def _svdf(g, x):
     return g.reshape(result, x.shape[0], 1, 1, result.shape[1])
 
 
-STATEFUL = {"stream": _stream, "lstm": _lstm, "svdf": _of_int8(_svdf)}
+STATEFUL = {
+    "stream": _stream,
+    "float_stream": lambda g, x: remember_in_floats(g, g.states, x),
+    "lstm": _lstm,
+    "svdf": _of_int8(_svdf),
+}
 """Like `LAYERS`, but each keeps something from one step to the next."""
 
 
@@ -364,6 +369,13 @@ def random_graph(seed, kinds=tuple(LAYERS), layers=4, dtype="int8", size=14, cha
     extra = [g.pick(*maps[1:-1])] if layers > 1 and g.between(0, 3) == 0 else []
     graph = with_states(g, maps[-1], *extra)
     return replace(graph, states=(*graph.states, *g.states))
+
+
+def random_stream(seed, dtype="int8"):
+    """A small graph in which about every other layer keeps state."""
+    return random_graph(
+        seed, (*LAYERS, *[*STATEFUL] * (len(LAYERS) // len(STATEFUL))), dtype=dtype, size=6, channels=12
+    )
 
 
 def random_layer(seed, kind, **options):

@@ -8,6 +8,7 @@ from litenpu.emulator import Emulator
 from litenpu.formats.commands import Fault
 from tests.cores.bench import Bench, build
 from tests.cores.programs import SMALL
+from tests.kit.random_graphs import random_stream
 from tests.sw.planning.blocks import random_blocks
 from tests.sw.planning.networks import ULX3S, assert_exact, random_chain, random_network
 from tests.sw.planning.test_batches import random_batch
@@ -55,6 +56,11 @@ def test_random_blocks(seed):
 @pytest.mark.parametrize("seed", seeds(60, 400))
 def test_random_graph(seed):
     assert_matches_oracle(random_model(seed), BOARD, rtl_device(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(3, 100))
+def test_random_steps(seed):
+    assert_matches_oracle(random_stream(seed), BOARD, rtl_device(seed), count=5)
 
 
 @pytest.mark.parametrize("seed", seeds(6, 100))

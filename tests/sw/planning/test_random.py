@@ -5,7 +5,7 @@ import pytest
 
 from litenpu.compiler import compile_graph
 from tests.kit.oracle import Oracle, sample_inputs
-from tests.kit.random_graphs import random_graph
+from tests.kit.random_graphs import random_graph, random_stream
 from tests.kit.shared import shared_model
 from tests.sw.planning.networks import CORES, assert_exact, random_network
 from tests.sw.planning.races import checked_emulator
@@ -43,6 +43,11 @@ def test_random_network(seed):
 @pytest.mark.parametrize("seed", seeds(42, 600))
 def test_random_graph(seed):
     assert_matches_oracle(random_model(seed), core_for(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(6, 300))
+def test_random_steps(seed):
+    assert_matches_oracle(random_stream(seed, "int16" if seed % 5 == 4 else "int8"), core_for(seed), count=6)
 
 
 @pytest.mark.parametrize("seed", range(4))
