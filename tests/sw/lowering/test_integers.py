@@ -5,11 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from litenpu.compiler import compile_graph
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.numbers import Numbers
 from litenpu.compiler.layers import Binding, Network
 from litenpu.compiler.lowering import check, lower
 from litenpu.formats.config import Config
+from tests.cores.bench import Bench, build
+from tests.cores.programs import SMALL
+from tests.cores.test_layers import BOARD, run_image
 from tests.kit.compare import assert_exact, assert_lowering_exact, assert_outputs
 from tests.kit.evaluator import Evaluation
 from tests.kit.graphs import GraphBuilder
@@ -211,7 +215,8 @@ def test_running_sums(exclusive, reverse):
         assert_exact(g.graph(g.operator("CUMSUM", (x, g.indices(axis)), sums, **options)))
 
 
-def test_the_peaks_of_a_pose_model():
+@pytest.mark.parametrize("on_the_rtl", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_the_peaks_of_a_pose_model(on_the_rtl):
     """The best place on each heat map, weighed by a float division, and what another map holds there."""
     g = GraphBuilder()
     heat, weights, offsets = g.input(1, 12, 10, 5), g.input(12, 10, 5, zero_point=-128), g.input(1, 12, 10, 6)
@@ -228,4 +233,7 @@ def test_the_peaks_of_a_pose_model():
     graph = g.graph(scores, found, g.quantize(plain(g, "CAST", row, dtype="float32"), scale=0.1))
     assert {verdict.place for verdict in check(graph)} == {"core", "folded"}
     samples = sample_inputs(graph, count=2)
-    assert_outputs(graph, samples, [run_litert(graph, inputs) for inputs in samples])
+    outputs = run_image(
+        compile_graph(graph, BOARD), BOARD, samples, Bench(build(SMALL, 16)) if on_the_rtl else None
+    )
+    np.testing.assert_equal(outputs, [run_litert(graph, inputs) for inputs in samples])

@@ -31,6 +31,14 @@ def test_shape_arithmetic_of_an_open_batch():
     assert_exact(graph)
 
 
+@pytest.mark.parametrize("activation", ["NONE", "RELU6"])
+def test_a_dense_layer_whose_weights_are_a_map(activation):
+    g = GraphBuilder()
+    operands = g.input(1, 7, 24), g.quantize(g.input(5, 24)), None
+    options = {"fused_activation_function": activation, "keep_num_dims": True}
+    assert_exact(g.graph(g.operator("FULLY_CONNECTED", operands, g.tensor((1, 7, 5), 0.9), **options)))
+
+
 def vague(graph):
     """The graph as a converter stores it if it cannot tell the input's shape from a RESHAPE onwards."""
     g = GraphBuilder()

@@ -106,6 +106,14 @@ def test_the_largest_sums_that_pass_are_exact(features, dtype, bias):
     assert_exact(g.graph(y), [[np.full((1, features), value, dtype)] for value in ends])
 
 
+def test_a_dead_channel_may_have_any_bias():
+    g = GraphBuilder()
+    y = g.conv(g.input(1, 3, 3, 4), 2)
+    weights = g.operators[-1].input(1)
+    changed(g, y, 1, quantisation=Quantisation((weights.scale, 1e-14), (0, 0)))
+    assert_exact(g.graph(changed(g, y, 2, data=np.array([50, 2**31 - 1], np.int32))))
+
+
 def test_check_goes_on_after_a_refusal():
     g = GraphBuilder()
     x = g.unary("REAL", g.conv(g.input(1, 4, 4, 2), 3))

@@ -68,6 +68,7 @@ These are the rest of TFLite Micro's kernels. Any other operator that is not lis
 | operator | why |
 |---|---|
 | A `WHILE` whose end depends on the input, or that keeps state | The core's program has no branches. |
+| A convolution whose weights are a map | The compiler lays out kernels and their sums ahead. |
 | `L2_POOL_2D` | It has no integer form. |
 | `DYNAMIC_UPDATE_SLICE` and slices at a place that is not constant | No command takes an address from data. |
 | `DECODE`, and compressed weights | They only pack a model. Use the file from before that step. |
@@ -79,6 +80,7 @@ These are the rest of TFLite Micro's kernels. Any other operator that is not lis
 - An open batch dimension is taken as 1. The shape arithmetic that it leaves is computed by the compiler, as
   are these operators on constants:
   {shape_kinds}.
+- A `FULLY_CONNECTED` whose weights are a map, and that has no bias, becomes a `BATCH_MATMUL`.
 - A `WHILE` is unrolled, and an `IF` computes both branches and selects. `check` numbers the operators that
   result, and not the file's.
 - `SPACE_TO_BATCH_ND` and `BATCH_TO_SPACE_ND` around a 1-D or 2-D convolution become its dilation.

@@ -9,7 +9,14 @@ import numpy as np
 from litenpu.compiler.building.arrays import MAX_PIECES, crop
 from litenpu.compiler.building.batches import emit_batch, first_image
 from litenpu.compiler.building.builder import Builder
-from litenpu.compiler.building.scales import FUSED_ACTIVATION, activation_of, is_scale, output_scale, saturate
+from litenpu.compiler.building.scales import (
+    FUSED_ACTIVATION,
+    activation_of,
+    fixed_gain,
+    is_scale,
+    output_scale,
+    saturate,
+)
 from litenpu.compiler.layers import Layer, Scale, Window
 from litenpu.compiler.layers.layer import Weights
 from litenpu.compiler.operators import form, windows
@@ -132,6 +139,7 @@ def _scale(operator: Operator, source: Tensor, weights: Weights) -> Scale:
         BIAS_TYPE.require(bias.dtype == np.int32 or (source.dtype == np.int16 and bias.dtype == np.int64))
         offsets += bias.values.reshape(len(weights))
     gains = source.scale * np.array(parameters.scales) / output.scale
+    offsets *= fixed_gain(gains)[0] > 0  # Converters give a dead channel a huge bias, and a gain of nothing.
     scale = output_scale(output, gains, offsets, activation_of(operator), wide=_is_wide(operator, bias))
     rounds_once = operator.kind == "FULLY_CONNECTED" and operator.input(1).dtype == np.uint8  # As in LiteRT.
     return replace(scale, rounding=Rounding.ONCE) if rounds_once and output.dtype == np.int8 else scale

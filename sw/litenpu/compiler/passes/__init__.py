@@ -10,6 +10,7 @@ from litenpu.compiler.passes.dilation import restore_dilation
 from litenpu.compiler.passes.islands import close_islands
 from litenpu.compiler.passes.negation import find_min_pools
 from litenpu.compiler.passes.padding import fold_padding
+from litenpu.compiler.passes.products import restore_products
 from litenpu.compiler.passes.states import quantise_states
 from litenpu.compiler.passes.structure import prune
 from litenpu.compiler.passes.unsigned import make_signed
@@ -29,7 +30,7 @@ def simplify(graph: Graph, *, fuse: bool = True) -> Graph:
     graph = replace(graph, operators=tuple(numbered))
     merges = (find_min_pools, fold_padding) if fuse else ()
     to_int8 = (expand_constants, fold_constants, make_signed, quantise_states, close_islands, tabulate_casts)
-    for rewrite in (*to_int8, fold_constants, restore_dilation, *merges):
+    for rewrite in (*to_int8, restore_products, fold_constants, restore_dilation, *merges):
         graph = prune(rewrite(graph))
     validate_graph(graph)
     return graph
