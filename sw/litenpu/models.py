@@ -146,6 +146,8 @@ def _why_calibrate(graph: Graph) -> str:
     if not conversions:
         return "is a float model"
     left = float_operators(divide(simplify(graph, fuse=False)).core)
+    if not left:
+        return "keeps a float state that no one integer scale stands for"
     return f"has a float part ({', '.join(dict.fromkeys(operator.kind for operator in left))})"
 
 

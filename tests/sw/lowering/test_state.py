@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from litenpu.compiler import compile_forms, compile_graph, retarget
-from litenpu.compiler.lowering import check, needs_calibration
+from litenpu.compiler.lowering import check
 from litenpu.errors import InputError
 from litenpu.formats.boards import BOARDS
 from litenpu.formats.image import HEADER
 from litenpu.graph import Operator, State
 from litenpu.image import Image
 from litenpu.importers import read_tflite
+from litenpu.models import prepare_model
 from tests.kit.compare import assert_lowering_exact, assert_outputs, run_graph
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
@@ -232,8 +233,10 @@ def test_float_variables_that_come_from_one_scale_are_kept_as_integers():
 
 
 @pytest.mark.parametrize("model", [float_delay(0.06), float_delay(0.0, 0.2)], ids=["start", "two scales"])
-def test_float_variables_that_no_integers_can_stand_for_need_calibration(model):
-    assert needs_calibration(read_tflite(model))
+def test_float_variables_that_no_integers_can_stand_for_need_calibration(model, tmp_path):
+    (path := tmp_path / "delay.tflite").write_bytes(model)
+    with pytest.raises(InputError, match=r"(float state .*|float part \(CONCATENATION\)); pass --calibrate"):
+        prepare_model(path, None, 8)
 
 
 def test_check_numbers_operators_as_the_file_does():
