@@ -49,8 +49,10 @@ def vague(graph):
     for operator in graph.operators:
         inputs = [stored.get(tensor, tensor) for tensor in operator.inputs]
         known = [t.shape for t in inputs] if OPERATORS[operator.kind].elementwise else []
+        is_told = all(a.shape == b.shape for a, b in zip(inputs, operator.inputs, strict=True) if a)
         for tensor in operator.outputs:
-            stored[tensor] = replace(tensor, shape=np.broadcast_shapes((1,) * len(tensor.shape), *known))
+            shape = tensor.shape if is_told else np.broadcast_shapes((1,) * len(tensor.shape), *known)
+            stored[tensor] = replace(tensor, shape=shape)
         g.operator(operator.kind, inputs, tuple(map(stored.get, operator.outputs)), **operator.options)
     return Graph(graph.inputs, tuple(stored.get(t, t) for t in graph.outputs), tuple(g.operators))
 
