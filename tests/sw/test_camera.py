@@ -22,6 +22,7 @@ from tests.kit.frames import picture, quantised, random_frame
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
 from tests.soc.kit import small_board
+from tests.sw.answers.ssd import ssd_model
 from tests.sw.cli.kit import FLOAT_LENET, save_model
 
 ULX3S = BOARDS["ulx3s"]
@@ -184,6 +185,25 @@ def test_a_calibrated_model_answers_a_frame_as_it_answers_the_picture():
         assert (seeing.inputs[0].shape, seeing.inputs[0].dtype) == ((48, 64, 2), np.uint8)
         answer = plain.answer(Picture.fromarray(picture(frame, camera, 32, 32, 1)[..., 0]))
         np.testing.assert_array_equal(seeing.run(frame).outputs[0], answer.result.outputs[0])
+
+
+def test_boxes_and_masks_are_in_the_frames_pixels(tmp_path):
+    camera = Camera("grey", 40, 30, crop=(20, 4, 16, 16))
+    frame = random_frame(camera)
+    seen = Picture.fromarray(picture(frame, camera, 8, 8, 3))
+    g = GraphBuilder()
+    segmenter = g.graph(g.conv(g.input(1, 8, 8, 3, scale=1 / 255, zero_point=-128), 2))
+    with litenpu.connect("emulator") as npu:
+        path = ssd_model(tmp_path / "ssd.tflite", "int8")
+        expected, boxes = npu.load(path).answer(seen).boxes, npu.load(path, camera=camera).answer(frame).boxes
+        path = save_model(tmp_path / "masks.tflite", segmenter)
+        own = npu.load(path).answer(seen.resize((16, 16), Picture.Resampling.NEAREST), decode="mask").mask
+        mask = npu.load(path, camera=camera).answer(frame, decode="mask").mask
+    assert [box.score for box in boxes] == [box.score for box in expected] != []
+    inside = np.array([box.box for box in boxes]).clip([20, 4] * 2, [36, 20] * 2)
+    np.testing.assert_allclose(inside, 2 * np.array([box.box for box in expected]) + [20, 4] * 2, atol=0.2)
+    assert mask.shape == (30, 40)
+    np.testing.assert_array_equal(np.argwhere(mask >= 0), np.add(np.argwhere(own >= 0), [4, 20]))
 
 
 def test_an_image_keeps_its_camera_on_another_board(tmp_path, capsys):

@@ -127,7 +127,7 @@ def _covered(placement: Placement) -> tuple[int, int, int, int]:
     """The whole pixels that the model saw, of which there is at least one."""
     left, top, right, bottom = placement.source
     width, height = max(1, round(right - left)), max(1, round(bottom - top))
-    x, y = (placement.picture[0] - width) // 2, (placement.picture[1] - height) // 2
+    x, y = (round(left + right) - width) // 2, (round(top + bottom) - height) // 2
     return x, y, x + width, y + height
 
 

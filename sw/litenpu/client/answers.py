@@ -14,6 +14,7 @@ from litenpu.answers.masks import Mask, Segmenter
 from litenpu.client.session import Result
 from litenpu.errors import InputError
 from litenpu.graph import Graph
+from litenpu.inputs.camera import camera_view
 from litenpu.inputs.fitting import squeezed
 from litenpu.inputs.names import read_names
 from litenpu.inputs.pictures import Frame
@@ -72,6 +73,7 @@ class Decoder:
         frame = next(filter(None, map(Frame.of, graph.inputs)), None)
         size = (frame.width, frame.height) if frame else None
         self._unmoved = Placement.of(size, size) if size else None
+        frame, self._unmoved = camera_view(graph) or (frame, self._unmoved)
         self.reads = _reads(graph, frame, decode)
         _check_limits(self.reads, limits)
 

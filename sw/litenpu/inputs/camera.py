@@ -85,7 +85,7 @@ def with_camera(graph: Graph, camera: Camera, pixels: Pixels) -> Graph:
         )
     given, frame = _picture_input(graph)
     entry, order, skipped = _entry(graph, given, frame)
-    rows, columns = _picks(camera, frame, pixels.resize)
+    placed = _place(camera, frame, pixels.resize)
     levels, quantisation = _levels(entry, frame, pixels), entry.quantisation
     if entry.dtype == np.uint8:
         levels = (levels ^ 128).view(np.int8)
@@ -95,8 +95,10 @@ def with_camera(graph: Graph, camera: Camera, pixels: Pixels) -> Graph:
     source = Tensor("frame", camera.shape, np.dtype(np.uint8))
     shape = (1, frame.height, frame.width, frame.channels)
     made = Tensor(f"{given.name}/picture", shape, levels.dtype, quantisation)
-    operands = source, _constant("rows", rows), _constant("columns", columns), _constant("levels", levels)
-    operators = [Operator("CAMERA", operands, (made,), {"format": camera.format})]
+    places = {"size": shape[1:3], "source": placed.source, "target": placed.target}
+    constants = [_constant(name, np.array(values, np.int32)) for name, values in places.items()]
+    options = {"format": camera.format, "width": int(camera.width)}
+    operators = [Operator("CAMERA", (source, *constants, _constant("levels", levels)), (made,), options)]
 
     def then(kind: str, result: Tensor, *constants: Tensor) -> None:
         operators.append(Operator(kind, (operators[-1].output, *constants), (result,)))
@@ -159,25 +161,29 @@ def _is_order(axes: Tensor | None) -> bool:
     return is_list and axes is not None and np.array_equal(np.sort(axes.values, axis=None), range(4))
 
 
-def _picks(camera: Camera, frame: Frame, resize: str | None) -> list[NDArray[np.int32]]:
-    """The frame's row for each of the model's, and likewise its columns. -1 is black."""
+def _place(camera: Camera, frame: Frame, resize: str | None) -> Placement:
+    """As for a picture of the crop, in whole pixels."""
     left, top, width, height = camera.crop or (0, 0, camera.width, camera.height)
     method = resize or ("pad" if frame.pads_digit(height, width) else "stretch")
-    x0, y0, x1, y1 = Placement.of((width, height), (frame.width, frame.height), method).target
     across, down = width, height
     if method == "crop":
         across = max(1, min(width, height * frame.width // frame.height))
         down = max(1, min(height, width * frame.height // frame.width))
+    left, top = left + (width - across) // 2, top + (height - down) // 2
+    placed = Placement.of((width, height), (frame.width, frame.height), method)
+    return replace(
+        placed, picture=(camera.width, camera.height), source=(left, top, left + across, top + down)
+    )
 
-    def axis(start: int, length: int, first: int, stop: int, size: int) -> NDArray[np.int32]:
-        picks = np.full(size, -1, np.int32)
-        picks[first:stop] = start + (2 * np.arange(stop - first) + 1) * length // (2 * (stop - first))
-        return picks
 
-    return [
-        axis(top + (height - down) // 2, down, y0, y1, frame.height),
-        axis(left + (width - across) // 2, across, x0, x1, frame.width),
-    ]
+def camera_view(graph: Graph) -> tuple[Frame, Placement] | None:
+    """If a compiled model takes a camera's frames: its own picture, and where a frame lies in that."""
+    for operator in (each for each in graph.operators if each.kind == "CAMERA"):
+        _, height, width, channels = operator.output.shape
+        source, target = (tuple(operator.input(position).values.tolist()) for position in (2, 3))
+        size = operator.options["width"], operator.input(0).shape[0]
+        return Frame(height, width, channels), Placement(size, (width, height), source, target)
+    return None
 
 
 def _levels(entry: Tensor, frame: Frame, pixels: Pixels) -> NDArray[Any]:

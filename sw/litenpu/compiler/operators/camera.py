@@ -17,7 +17,7 @@ from litenpu.compiler.building.gather import fewest_runs
 from litenpu.compiler.building.levels import apply_levels
 from litenpu.compiler.building.scales import INT8_VALUES, limits, make_scale, table_scale
 from litenpu.compiler.layers import Layer, Scale, View, Window
-from litenpu.compiler.operators.form import LIST, Operand, Option, Shape
+from litenpu.compiler.operators.form import LIST, POSITIVE, Operand, Option, Shape, numbers
 from litenpu.compiler.operators.record import Record
 from litenpu.compiler.rules import expect
 from litenpu.formats.commands import Rounding
@@ -61,23 +61,24 @@ class _Recipe(NamedTuple):
 
 
 def _shape(operator: Operator) -> Shape:
-    frame, rows, columns, levels = map(operator.input, range(4))
-    layout = PIXEL_FORMATS[operator.options["format"]]
+    frame, levels, layout = operator.input(0), operator.input(4), PIXEL_FORMATS[operator.options["format"]]
+    size, source, target = (numbers(operator, position) for position in (1, 2, 3))
     expect(levels.shape in ((1, 256), (3, 256)), f"its levels have shape {levels.shape}")
-    expect(levels.dtype == operator.output.dtype and levels.dtype.kind == "i", f"it gives {levels.dtype}")
-    expect(levels.dtype.itemsize <= 2 and frame.size > 0, "its tensors do not suit it")
-    unit = 4 if layout.kind == "422" else layout.pixel_bytes
-    width = frame.size // frame.shape[0] // unit * unit // layout.pixel_bytes
-    for picks, size in (rows.values, frame.shape[0]), (columns.values, width):
-        is_one_span = (picks >= 0).any() and picks[_shown(picks)].min() >= 0
-        expect(is_one_span and picks.max() < size, "it picks pixels outside its frame")
-    return 1, rows.size, columns.size, levels.shape[0]
+    is_narrow = levels.dtype.name in ("int8", "int16")
+    expect(is_narrow and levels.dtype == operator.output.dtype, f"its levels are {levels.dtype}")
+    height, width = frame.shape[0], operator.options["width"]
+    is_whole = layout.kind != "422" or width % 2 == 0
+    expect(is_whole and 0 < height * width * layout.pixel_bytes <= frame.size, f"its width is {width}")
+    for box, sides in (source, [width, height]), (target, size[::-1]):
+        is_box = (len(box), len(sides)) == (4, 2)
+        expect(
+            is_box and all(0 <= box[n] < box[n + 2] <= sides[n] for n in (0, 1)), f"{box} is no part of it"
+        )
+    return 1, *size, levels.shape[0]
 
 
-def _shown(picks: Integers) -> range:
-    """The results that are not black."""
-    shown = np.flatnonzero(picks >= 0)
-    return range(shown[0], shown[-1] + 1)
+def _nearest(source: range, count: int) -> Integers:
+    return source.start + (2 * np.arange(count) + 1) * len(source) // (2 * count)
 
 
 def _places(layout: PixelFormat, parts: str) -> Integers:
@@ -179,18 +180,20 @@ def _borders(view: View, rows: range, columns: range) -> Iterator[View]:
 
 
 def _lower(operator: Operator, builder: Builder) -> None:
-    source, (rows, columns, levels) = (
-        operator.input(0),
-        (integers(operator.input(n).values) for n in (1, 2, 3)),
+    source, levels = operator.input(0), integers(operator.input(4).values)
+    (rows, columns), (down, across) = (
+        (range(top, bottom), range(left, right))
+        for left, top, right, bottom in (numbers(operator, n) for n in (2, 3))
     )
-    height, down, across = source.shape[0], _shown(rows), _shown(columns)
+    height = source.shape[0]
     frame = builder.array(source, (1, height, 1, source.size // height)).maps()[0]
     output = builder.array(operator.output).maps()[0]
     for border in _borders(output, down, across):
         builder.combine([], make_scale(levels[:, 0], 2, 1, Rounding.ONCE, limits(output.itemsize)), border)
     layout = PIXEL_FORMATS[operator.options["format"]]
-    recipe, shown = _RECIPES[layout.kind](layout, columns[across], levels), crop(output, down, across)
-    for taken, placed in fewest_runs(rows[down], height):
+    recipe = _RECIPES[layout.kind](layout, _nearest(columns, len(across)), levels)
+    shown = crop(output, down, across)
+    for taken, placed in fewest_runs(_nearest(rows, len(down)), len(rows)):
         colours = _pick(builder, recipe, crop(frame, taken, range(1)))
         for mix in recipe.mixes:
             colours = _mix(builder, mix, colours)
@@ -199,8 +202,8 @@ def _lower(operator: Operator, builder: Builder) -> None:
 
 RECORDS = {
     "CAMERA": Record(
-        operands=(Operand("map", [2, 3]), LIST, LIST, Operand("value", [2])),
-        options={"format": Option(str, is_valid=PIXEL_FORMATS.__contains__)},
+        operands=(Operand("map", [2, 3]), LIST, LIST, LIST, Operand("value", [2])),
+        options={"format": Option(str, is_valid=PIXEL_FORMATS.__contains__), "width": POSITIVE},
         shape=_shape,
         converts=True,
         compute=None,
@@ -208,6 +211,7 @@ RECORDS = {
         takes=lambda _: True,
         lower=_lower,
         note="Not a TFLite operator: [`compile --camera`](camera.md) puts it before a model. Its operands "
-        "are the frame, each result's row and column in that (-1 for black), and each channel's 256 values.",
+        "are the frame, the result's height and width, the frame's part and the result's that it fills "
+        "(left, top, right, bottom), and each channel's 256 values.",
     )
 }
