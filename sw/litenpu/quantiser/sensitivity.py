@@ -16,8 +16,8 @@ from litenpu.quantiser.report import judged
 from litenpu.quantiser.samples import Samples, spread
 
 PROBES = 16
-NEGLIGIBLE = 1e-4
-"""A tensor whose loss is below this is never narrowed."""
+NEGLIGIBLE = 1e-3
+"""A tensor whose loss is below this is never narrowed, since a few probes understate saturation."""
 
 _SHARES = 2 ** (-np.arange(15) / 3)
 """The candidates: each keeps the values up to this share of the largest in size."""

@@ -74,8 +74,13 @@ def _choices(graph: Graph, losses: Mapping[Tensor, float], board: Board) -> Iter
         able = (t for t in family if all(OPERATORS[each.kind].has_int16(each) for each in slowed[t]))
         if loss := sum(losses.get(t, 0) * (1 + _FEW_VALUES / t.size) for t in able if t not in moved):
             prices: dict[Operator | Tensor, float] = {o: _price(o, board) for t in family for o in slowed[t]}
-            prices[family[0]] = max(tensor.size for tensor in family) / timing.bandwidth(board)
+            prices |= {tensor: _traffic(tensor, board) for tensor in family if tensor not in moved}
             yield _Choice(frozenset(family), loss, prices)
+
+
+def _traffic(tensor: Tensor, board: Board) -> float:
+    """Roughly the cycles that its further bytes cost. A large map is likely to go through DRAM."""
+    return (1.5 if 2 * tensor.size > board.config.map_bytes else 0.5) * tensor.size / timing.bandwidth(board)
 
 
 def _price(operator: Operator, board: Board) -> float:
