@@ -147,6 +147,7 @@ def test_weights_with_a_zero_point(layer):
         values = g.rng.integers(-128, 128, x.shape).astype(np.int8) // (64 if is_on_boundaries else 1)
         [expected] = run_litert(old, [values.view(np.uint8) ^ 128])
         assert_outputs(graph, [[values]], [[(expected ^ 128).view(np.int8)]])
+        assert_outputs(old, [[values.view(np.uint8) ^ 128]], [[expected]])
 
 
 @pytest.mark.parametrize("stated", ["INT32", "INT64"])

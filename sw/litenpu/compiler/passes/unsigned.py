@@ -33,7 +33,9 @@ def make_signed(graph: Graph) -> Graph:
                 waiting.remove(tensor)
                 operators.append(Operator("QUANTIZE", (tensor,), (signed[tensor],), {}, old.index))
         new = old.with_tensors(signed)
-        operators += _rounding_as_before(new) if new.outputs != old.outputs and sound_record(new) else [new]
+        operators += (
+            _rounding_as_before(new, old) if new.outputs != old.outputs and sound_record(new) else [new]
+        )
         leaving = (tensor for tensor in old.outputs if tensor in signed and tensor in wanted)
         operators += (Operator("QUANTIZE", (signed[t],), (t,), {}, old.index) for t in leaving)
     return replace(graph, operators=tuple(operators))
@@ -56,24 +58,15 @@ def _signed(tensor: Tensor) -> Tensor:
     return replace(tensor, dtype=np.dtype(np.int8), quantisation=quantisation, data=data)
 
 
-def _rounding_as_before(operator: Operator) -> Iterator[Operator]:
+def _rounding_as_before(operator: Operator, old: Operator) -> Iterator[Operator]:
     """The int8 operators that round as TFLite's uint8 kernel does."""
     if OPERATORS[operator.kind].is_weighted:
-        yield _with_single_gain(operator)
+        # The lowering heeds their zero point, and knows the kernel by their type.
+        yield operator.with_tensors({operator.input(1): old.input(1)})
     elif _meets_ties(operator):
         yield from _from_zero_up(operator)
     else:
         yield operator
-
-
-def _with_single_gain(operator: Operator) -> Operator:
-    """It multiplies the scales of the input and the weights in single precision."""
-    weights, [source] = operator.input(1), OPERATORS[operator.kind].maps(operator)
-    with np.errstate(all="ignore"):
-        scale = float(np.float64(np.float32(source.scale * weights.scale)) / source.scale)
-    return operator.with_tensors(
-        {weights: replace(weights, quantisation=Quantisation((scale,), (weights.zero_point,)))}
-    )
 
 
 def _meets_ties(operator: Operator) -> bool:
