@@ -93,6 +93,14 @@ def assert_close(found, expected, share):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.ptp(np.append(theirs, 0)))
 
 
+def assert_same_meaning(path):
+    """The float graph equals ONNX Runtime."""
+    graph = read_model(path).graph
+    sample = [each[0] for each in random_samples(graph)]
+    values = evaluate(graph, sample)
+    assert_close([values[tensor] for tensor in graph.outputs], runtime(path)(*sample), 1e-5)
+
+
 def assert_like_runtime(path, bits=8, share=0.04, meaning=1e-5):
     """The float graph equals ONNX Runtime, and the calibrated model on the emulator comes close."""
     graph, reference = read_model(path).graph, runtime(path)

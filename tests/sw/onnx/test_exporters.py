@@ -6,8 +6,14 @@ import pytest
 
 import litenpu
 from litenpu.models import prepare_model, read_model
-from litenpu.quantiser.floats import evaluate
-from tests.sw.onnx.kit import assert_close, assert_like_runtime, kinds, random_samples, runtime
+from tests.sw.onnx.kit import (
+    assert_close,
+    assert_like_runtime,
+    assert_same_meaning,
+    kinds,
+    random_samples,
+    runtime,
+)
 
 EXPORTED = Path(__file__).with_name("exported")
 MODELS = sorted(EXPORTED.glob("*.onnx"))
@@ -27,9 +33,7 @@ def test_int16(path):
 
 @pytest.mark.parametrize("path", [path for path in MODELS if path.stem.startswith(UNROLLED)])
 def test_the_meaning_of_unrolled_layers(path):
-    graph = read_model(path).graph
-    sample = random_samples(graph)[0][0]
-    assert_close([evaluate(graph, [sample])[graph.outputs[0]]], runtime(path)(sample), 1e-5)
+    assert_same_meaning(path)
 
 
 @pytest.mark.parametrize(

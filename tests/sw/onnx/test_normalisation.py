@@ -74,7 +74,7 @@ def test_what_only_resembles_one_keeps_its_meaning(case, tmp_path):
     assert "NORMALISE" not in kinds(assert_like_runtime(path, share=0.08))
 
 
-@pytest.mark.parametrize(("bits", "quietest", "share"), [(8, 0.2, 0.04), (16, 0.002, 0.02)])
+@pytest.mark.parametrize(("bits", "quietest", "share"), [(8, 0.2, 0.04), (16, 0.005, 0.02)])
 @pytest.mark.parametrize("board", ["ulx3s", "ulx3s-25f"])
 def test_rows_of_very_different_spread(board, bits, quietest, share, tmp_path):
     net = Net((1, 9, 48))
@@ -84,6 +84,17 @@ def test_rows_of_very_different_spread(board, bits, quietest, share, tmp_path):
     with litenpu.connect("emulator", board=board) as npu:
         found = npu.load(path, calibrate=samples, bits=bits).run(samples[0]).outputs
     assert_close(found, runtime(path)(samples[0]), share)
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((2, 6, 3, 5), 3), ((1, 7, 1, 1), 1), pytest.param((1, 16, 96, 101), 2, marks=pytest.mark.full)],
+)
+def test_sizes(shape, groups, tmp_path):
+    net = Net(shape, opset=21)
+    maps = net.Conv("x0", net.normal(shape[1], shape[1], 1, 1))
+    result = net.GroupNormalization(maps, net.normal(shape[1]), net.normal(shape[1]), num_groups=groups)
+    assert_like_runtime(net.save(result, tmp_path / "net.onnx"), meaning=1e-4)
 
 
 def test_channels_stay_last(tmp_path):

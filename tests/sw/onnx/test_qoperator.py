@@ -38,10 +38,26 @@ def test_static_quantisation(name, style, tmp_path):
     assert_runs_alike(path, samples, calibrate=samples if has_open_range else None)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("classic_script", "ConvInteger")])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("classic_script", "ConvInteger"),
+        ("transformer_script", "MatMulInteger"),
+        pytest.param("recurrent_script", "DynamicQuantizeLSTM", marks=pytest.mark.full),
+    ],
+)
 def test_a_dynamically_quantised_model_is_a_float_one(name, kind, tmp_path):
     path = tmp_path / "net.onnx"
     quantize_dynamic(EXPORTED / f"{name}.onnx", path, weight_type=QuantType.QUInt8)
     assert kind in node_kinds(path)
     [samples] = random_samples(read_model(path).graph)
+    assert_runs_alike(path, samples, calibrate=samples)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
+@pytest.mark.parametrize("name", ["transformer_dynamo", "segmenter_dynamo", "recurrent_script"])
+def test_layers_that_stay_in_float_are_calibrated(name, form, tmp_path):
+    path = tmp_path / "net.onnx"
+    samples = quantised(EXPORTED / f"{name}.onnx", path, quant_format=form)
     assert_runs_alike(path, samples, calibrate=samples)

@@ -5,7 +5,7 @@ import pytest
 
 from litenpu import InputError
 from litenpu.models import read_model
-from tests.sw.onnx.kit import Net, assert_like_runtime
+from tests.sw.onnx.kit import Net, assert_like_runtime, assert_same_meaning
 
 STEPS, BATCH, DEPTH, SIZE = 4, 2, 6, 5
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -38,7 +38,15 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_output(name, tmp_path):
+def test_meaning(name, tmp_path):
+    net = Net((STEPS, BATCH, DEPTH), (1, BATCH, SIZE))
+    assert_same_meaning(net.save(CASES[name](net), tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.full] * (name not in ("lstm", "gru"))) for name in CASES]
+)
+def test_on_the_emulator(name, tmp_path):
     net = Net((STEPS, BATCH, DEPTH), (1, BATCH, SIZE))
     assert_like_runtime(net.save(CASES[name](net), tmp_path / "net.onnx"), share=0.05)
 

@@ -16,7 +16,7 @@ from litenpu.compiler.building import scales
 from litenpu.compiler.building.broadcast import operand_views
 from litenpu.compiler.building.builder import Builder
 from litenpu.compiler.building.gather import tile
-from litenpu.compiler.building.interpolation import interpolate
+from litenpu.compiler.building.interpolation import on_lanes
 from litenpu.compiler.building.scales import INT8_VALUES, limits, make_scale, unit_scale
 from litenpu.compiler.layers import Scale
 from litenpu.compiler.operators import pooling
@@ -28,10 +28,12 @@ from litenpu.formats.fixed_point import integers
 from litenpu.graph import Operator, Quantisation, Tensor
 
 _FULL = 1 << 15
-_SMALLEST_VARIANCE = 2
-"""Its inverse root is the largest int16."""
-_ZOOM = 64
-"""A second curve serves the variances that are small for the first, at so many times their size."""
+_FOOT = 1024
+"""The curve of the inverse root has the largest int16 here, and serves variances from a little above it."""
+_RISE, _LEVELS = 5, 3
+"""Smaller variances meet the curve at `_RISE**2` times their size, or at that again."""
+_SPACING = 8
+"""Bits of the curve's input between two of its points."""
 
 
 def _normalise(operator: Operator, x: Array) -> Any:
@@ -45,8 +47,8 @@ def _bound(operator: Operator, *_: Any) -> Range:
     return Range(-reach, reach, wide=True)
 
 
-def _scaled(gain: float) -> Scale:
-    return make_scale(0, *scales.fixed_gain(gain), Rounding.TWICE, limits(2))
+def _scaled(gain: float, bias: int = 0) -> Scale:
+    return make_scale(bias, *scales.fixed_gain(gain), Rounding.TWICE, limits(2))
 
 
 @dataclass(frozen=True)
@@ -121,20 +123,27 @@ class _Passes:
         scale = replace(make_scale(-128, 1, 8, Rounding.ONCE, (0, 127)), table=factors)
         return self.combine([(self.combine([(high, 1), (low, -1)], scale, "int8"), 1)], unit_scale(limits(2)))
 
-    def inverse_root(self, variance: Tensor) -> Tensor:
-        def root(at: Array) -> Any:
-            return np.rint((_FULL - 1) * np.sqrt(_SMALLEST_VARIANCE / np.maximum(at, _SMALLEST_VARIANCE)))
+    def inverse_root(self, variance: Tensor) -> tuple[Tensor, float]:
+        """The result, and the real size of its step.
 
-        knots, seam = np.linspace(-_FULL, _FULL, 513), 2 * _FULL / _ZOOM
-        zoomed = self.combine([(variance, _ZOOM)], unit_scale(limits(2), -_FULL))
-        curves = {
-            variance: root(knots.clip(seam)),
-            zoomed: root((knots + _FULL) / _ZOOM) - root(np.array(seam)),
-        }
-        parts = {key: self.new(key.shape) for key in curves}
-        for key, points in curves.items():
-            interpolate(self.builder, integers(points), self.builder.view(key), self.builder.view(parts[key]))
-        return self.combine([(part, 1) for part in parts.values()], unit_scale(limits(2)))
+        One level has each variance within its bounds. The levels before it then give what it would at its
+        top, and those after it are at theirs, so the sum needs only that taken off.
+        """
+        builder, count, last = self.builder, variance.size, _RISE ** (_LEVELS - 1)
+        sizes, roots = (builder.temporary(2, (1, _LEVELS, 1, count)) for _ in range(2))
+        source = builder.array(variance, (1, 1, 1, count)).view()
+        bounds = round(2 * _FULL / _RISE**2) - _FULL, _FULL - 1
+        for level in range(_LEVELS):
+            place = sizes.take(1, range(level, level + 1)).view()
+            builder.combine([(source, 2 * _RISE ** (2 * level))], unit_scale(bounds, -_FULL), place)
+        knots = np.arange(0, 2 * _FULL + 1, 1 << _SPACING) / 2
+        points = integers(np.rint((_FULL - 1) * np.sqrt(_FOOT / knots.clip(_FOOT))))
+        on_lanes(builder, [(sizes.view(), 1)], points, _SPACING, _scaled(2**-_SPACING), roots.view())
+        terms = [(roots.take(1, range(level, level + 1)).view(), _RISE**level) for level in range(_LEVELS)]
+        excess = int(points[-1]) * sum(factor for _, factor in terms[1:])
+        result = self.new(variance.shape)
+        builder.combine(terms, _scaled(1 / last, -excess), builder.array(result, (1, 1, 1, count)).view())
+        return result, last / math.sqrt(_FOOT) / (_FULL - 1)
 
 
 def _factors(count: int) -> list[int]:
@@ -171,9 +180,9 @@ def normalise(operator: Operator, builder: Builder) -> None:
         variance = passes.combine([(variance, 1), (floor, 1)], unit_scale(limits(2)))
     elif round(epsilon * gain):
         variance = passes.combine([(variance, 1)], unit_scale(limits(2), round(epsilon * gain)))
-    unit = math.sqrt(gain / _FULL / _SMALLEST_VARIANCE) / (_FULL - 1)
-    scale = scales.output_scale(output, unit / output.scale, 0)
-    passes.meet(values, passes.inverse_root(variance), scale, output, product=True)
+    inverse, unit = passes.inverse_root(variance)
+    scale = scales.output_scale(output, unit * math.sqrt(gain / _FULL) / output.scale, 0)
+    passes.meet(values, inverse, scale, output, product=True)
 
 
 RECORDS = {

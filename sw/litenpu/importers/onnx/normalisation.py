@@ -38,7 +38,9 @@ def normalise(
         return normalise(builder, moved, axes, epsilon, centred=centred)
     source = builder.store(Value.of(value.tensor).reshape((*[1] * (4 - len(sizes)), *sizes)))
     result = builder.emit("NORMALISE", [source], centred=centred, epsilon=float(epsilon))
-    return replace(value, tensor=builder.store(result.reshape(value.tensor.shape)))
+    # As a map with the same channels, it lets a scale and a bias that follow become one layer.
+    shape = (1,) * (4 - len(value.tensor.shape)) + value.tensor.shape
+    return replace(value, tensor=builder.store(result.reshape(shape)))
 
 
 def _per_channel(node: Node, position: int, shape: tuple[int, ...]) -> Operand:
