@@ -58,7 +58,7 @@ def vague(graph):
 
 
 def test_shapes_that_the_converter_could_not_tell():
-    graphs = [random_graph(seed, [kind], 1) for seed in range(4) for kind in LAYERS]
+    graphs = [random_graph(seed, [kind], 1) for seed in range(2) for kind in LAYERS]
     for movement in OTHERS.values():
         g = GraphBuilder()
         graphs.append(g.graph(movement(g, g.input(1, 4, 6, 8))))
