@@ -107,8 +107,9 @@ def write_burst(path, start):
 
 
 def run(cli, *arguments):
-    """The one result of `litenpu run`."""
+    """The one result of `litenpu run`, without the time that it took."""
     [result] = cli("run", *arguments, "--target", "emulator", "--json").json["results"]
+    del result["wall_seconds"]
     return result
 
 
