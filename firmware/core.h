@@ -50,27 +50,32 @@ static inline void core_flush_caches(void)
     core_fence();
 }
 
-/* The same for one buffer at least. Gives whether it has flushed everything.
- * LiteX's L2 cache is direct-mapped, so a read that lies its size away takes a word's place in it. */
+/* The same for one buffer at least. Gives whether it has flushed everything. */
+#ifdef CONFIG_L2_SIZE
+__attribute__((noinline, unused)) static bool core_flush_buffer(const void *buffer, uint32_t bytes)
+{
+    if (bytes + CORE_LINE_SLACK > CONFIG_L2_SIZE) {
+        core_flush_caches();
+        return true;
+    }
+    core_fence();
+    flush_cpu_dcache();
+    /* LiteX's L2 cache is direct-mapped, so a read that lies its size away takes a word's place in it. */
+    uint32_t offset = (uintptr_t)buffer - MAIN_RAM_BASE, end = offset + lnpu_aligned(bytes);
+    for (; offset < end; offset += sizeof(uint32_t))
+        (void)*(const volatile uint32_t *)(MAIN_RAM_BASE + (offset ^ CONFIG_L2_SIZE));
+    flush_cpu_dcache();
+    core_fence();
+    return false;
+}
+#else
 static inline bool core_flush_buffer(const void *buffer, uint32_t bytes)
 {
-#ifdef CONFIG_L2_SIZE
-    if (bytes + CORE_LINE_SLACK <= CONFIG_L2_SIZE) {
-        core_fence();
-        flush_cpu_dcache();
-        uint32_t offset = (uintptr_t)buffer - MAIN_RAM_BASE, end = offset + lnpu_aligned(bytes);
-        for (; offset < end; offset += sizeof(uint32_t))
-            (void)*(const volatile uint32_t *)(MAIN_RAM_BASE + (offset ^ CONFIG_L2_SIZE));
-        flush_cpu_dcache();
-        core_fence();
-        return false;
-    }
-#else
     (void)buffer, (void)bytes;
-#endif
     core_flush_caches();
     return true;
 }
+#endif
 
 static inline uint32_t core_fault(uint32_t status)
 {

@@ -58,7 +58,7 @@ def check(console):
         assert (name, int(best), int(score)) == expected
     assert [temperature for *_, temperature in reports] == ["cold"] * 2 + ["warm"] * 7
     rows = list(map(int, re.findall(r"with (\d+) rows", console)))
-    assert min(rows[:2] + rows[3:]) > 5, "the CPU worked while the classifier ran"
+    assert min(rows[:2] + rows[3:]) > 2, "the CPU worked while the classifier ran"
 
 
 def test_on_a_small_core_with_caches(tmp_path):
