@@ -34,8 +34,8 @@ MUTATIONS = [
     Mutation(
         "fetched weights are not checked",
         "firmware/litenpu.c",
-        " && npu_data_crc_read() == data_crc",
-        "",
+        "npu_data_crc_read() == data_crc",
+        "(data_crc | 1)",
         f"{_JOBS}::test_damage_to_a_loaded_image_is_found_and_mended[weights]",
     ),
     Mutation(
