@@ -67,7 +67,9 @@ class Engine(LiteXModule):
         ]
         self._join_memories(config)
         self._run_commands(register(self, "tracing", spans[Region.TRACE].size != 0, 1))
-        self._watch(any_of([stepping, fired(loader.dram_data), fired(writer.dram), fired(writer.fill)]))
+        # The DRAM's side lies across the chip.
+        moved = register(self, "moved", fired(loader.dram_data) | fired(writer.dram), 1)
+        self._watch(any_of([stepping, moved, fired(writer.fill)]))
 
     def _join_memories(self, config: Config) -> None:
         """The DMA and the writer share the map memory's write port. The DMA cannot wait, so it goes first."""

@@ -1,7 +1,6 @@
 """Turns a design into Verilog in a process of its own, because LiteX logs freely and changes directory."""
 
 import pickle
-import shutil
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 from litenpu.errors import LiteNPUError
 from litenpu.soc import tools
 from litenpu.soc.integration import SoC
+from litenpu.soc.shortcuts import check_alignment_early
 
 TOP = "litenpu"
 
@@ -24,7 +24,7 @@ def generate(folder: Path, write: Callable[..., None], *arguments: object) -> No
 
 def copy_cpu(soc: SoC) -> None:
     """The FPGA tools' sandbox may see no folder but the current one."""
-    shutil.copy(soc.platform.sources[0][0], "cpu.v")
+    Path("cpu.v").write_text(check_alignment_early(Path(soc.platform.sources[0][0]).read_text()))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from litenpu.formats.boards import Board
 from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.ethernet import add_etherbone as add_etherbone
 from litenpu.soc.integration import SoC, add_npu
+from litenpu.soc.shortcuts import issue_commands_late
 from litenpu.soc.whole_words import ports_in_whole_words
 
 BAUD = 3_000_000
@@ -71,6 +72,7 @@ def assemble(
     with nullcontext() if board.byte_masks else ports_in_whole_words():
         soc.add_sdram("sdram", shell.dram_phy, shell.dram_chip, l2_cache_size=l2_size)
         port = soc.sdram.crossbar.get_port()
+    issue_commands_late(soc.sdram)
     soc.add_constant("MEMTEST_DATA_SIZE", shell.memtest_bytes)
 
     add_npu(
