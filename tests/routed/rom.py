@@ -29,7 +29,7 @@ def shorten_memory_test(design, build, folder):
     assert len(new) <= len(old)
     before, after = _bits(old, 32), _bits(new + [0] * (len(old) - len(new)), 32)
 
-    found = before == after
+    found = np.zeros_like(before, bool)
     for cell in design.cells["DP16KD"]:
         if cell.name.startswith("rom."):
             ram = Made(design, cell)
@@ -39,11 +39,12 @@ def shorten_memory_test(design, build, folder):
             for column in rows.T:
                 for start in range(0, len(old), len(rows)):
                     part = before[start : start + len(rows)]
-                    matches = np.flatnonzero((column[: len(part)] == part.T).all(axis=1) & part.any(axis=0))
+                    alike = (column[: len(part)] == part.T).all(axis=1) & part.any(axis=0)
+                    matches = np.flatnonzero(alike & ~found[start])  # An instruction's low bits are alike.
                     if len(matches):
                         column[: len(part)] = after[start : start + len(rows), matches[0]]
                         found[start : start + len(rows), matches[0]] = True
                         break
             entries[:, :used] = rows.reshape(-1, used)
             ram.contents()[:] = (entries << np.arange(9)).sum(axis=1).tolist()
-    assert found.all(), "The block RAMs do not hold the firmware"
+    assert (found | (before == after)).all(), "The block RAMs do not hold the firmware"
