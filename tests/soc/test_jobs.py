@@ -306,9 +306,11 @@ def test_many_runs_keep_their_answers_their_cycles_and_the_hosts_memory(device, 
 
 
 @pytest.mark.full
-def test_the_job_server_works_behind_caches():
+def test_the_job_server_works_behind_caches(whole_series, caplog):
     with Simulator(small_board(), options=Options(caches=True)) as soc, soc.connect() as device:
         cases = [classifier(seed) for seed in range(2)]
         handles = [device.load(case.image.device) for case in cases]
         for run, i in enumerate([0, 0, 1, 0]):
             cases[i].check(device, handles[i], run)
+        cases[0].check_many(device, handles[0], 6)
+    assert "failed" not in caplog.text
