@@ -48,7 +48,7 @@ def _backwards(operator: Operator, values: Reals, slopes: list[Array], random: n
     if record.elementwise:
         return {tensor: _elementwise(operator, values, tensor, slopes[0]) for tensor in sources}
     if record.keeps_scale:
-        return _moved(operator, sources, slopes)
+        return _moved(operator, values, sources, slopes)
     return {tensor: _as_strong(operator, values, tensor, slopes, random) for tensor in sources}
 
 
@@ -71,10 +71,11 @@ def _elementwise(operator: Operator, values: Reals, source: Tensor, slope: Array
     return np.asarray(product.sum(tuple(axis for axis, size in enumerate(shape) if size == 1)))
 
 
-def _moved(operator: Operator, sources: list[Tensor], slopes: list[Array]) -> Reals:
+def _moved(operator: Operator, values: Reals, sources: list[Tensor], slopes: list[Array]) -> Reals:
     """Moving the elements' numbers shows where each went. Padding and constants have the number 0."""
     record, ends = OPERATORS[operator.kind], np.cumsum([1, *(tensor.size for tensor in sources)])
-    places = {t: np.zeros(t.shape, int) for t in operator.inputs if t and is_real(t)}
+    places = {t: values[t] for t in operator.inputs if t in values}  # Indices stay as they are.
+    places |= {t: np.zeros(t.shape, int) for t in operator.inputs if t and is_real(t)}
     places |= {t: start + np.arange(t.size).reshape(t.shape) for t, start in zip(sources, ends, strict=False)}
     moved = record.apply(record.complete(operator), operands(operator, places))
     pairs = zip(moved, slopes, strict=True)

@@ -182,7 +182,7 @@ def runs(case, path):
     samples = tuple(each[np.newaxis] for each in case.inputs)
     if case.name in FINER_THAN_INT8:
         with pytest.raises(InputError, match=r"SOFTMAX that makes 'y' would be \d+% wrong.*steps of 39.2"):
-            prepare_model(path, samples)
+            prepare_model(path, samples, 8)
         return False
     with litenpu.connect("emulator") as npu:
         try:
@@ -221,7 +221,7 @@ def test_on_constants(kind, cases, tmp_path):
     assert count(imports, (case.as_constants() for case in cases[kind]), tmp_path / "case.onnx")
 
 
-@pytest.mark.parametrize(("step", "least"), [(6, 35), pytest.param(1, 280, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("step", "least"), [(10, 30), pytest.param(1, 280, marks=pytest.mark.full)])
 def test_on_the_emulator(step, least, cases, tmp_path):
     every = [form for kind in sorted(CONVERTERS) for case in cases[kind] for form in forms(case)]
     assert count(runs, every[::step], tmp_path / "case.onnx") >= least

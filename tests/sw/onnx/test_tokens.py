@@ -24,3 +24,13 @@ def test_an_embedding_and_attention_that_passes_over_padding(kind, dtype, tmp_pa
             assert_close(model.run(sample).outputs, reference(sample), 0.04)
         with pytest.raises(litenpu.InputError, match="index outside its table of 300"):
             npu.load(path, calibrate=samples + 300)
+
+
+def test_indices_into_a_computed_table(tmp_path):
+    net = Net((5, 4), (3,))
+    net.inputs[1].type.tensor_type.elem_type = TensorProto.INT64
+    path = net.save(net.Gather(net.Tanh("x0"), "x1"), tmp_path / "net.onnx")
+    tables, indices = net.normal(4, 5, 4), net.rng.integers(-5, 5, (4, 3))
+    with litenpu.connect("emulator") as npu:
+        found = npu.load(path, calibrate=(tables, indices)).run(tables[0], indices[0]).outputs
+    assert_close(found, runtime(path)(tables[0], indices[0]), 0.04)
