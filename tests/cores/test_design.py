@@ -3,13 +3,14 @@
 import ast
 import itertools
 import math
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from migen import Instance
 from migen.fhdl.tools import list_targets
+from msgspec.structs import astuple
 
 from litenpu import cores
 from litenpu.analysis.resources import resources
