@@ -1,4 +1,4 @@
-"""LiteNPU: an open CNN accelerator for LiteX.
+"""LiteNPU: an open neural network accelerator for LiteX.
 
 with litenpu.connect("sim") as npu:  # or "emulator", or "lab-pc:1234"
     model = npu.load("kws.tflite")

@@ -68,8 +68,8 @@ MUTATIONS = [
     Mutation(
         "the shared multiplier's term is taken off once for int16",
         "sw/litenpu/compiler/emission/packing.py",
-        "bias - uses * pairs",
-        "bias - pairs",
+        "bias - (uses * pairs",
+        "bias - (pairs",
         _COMPILED,
     ),
     Mutation(

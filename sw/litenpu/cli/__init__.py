@@ -46,7 +46,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="litenpu", message="%(package)s %(version)s")
 @click.option("--debug", is_flag=True, help="Show a traceback if LiteNPU itself fails.")
 def litenpu(debug: bool) -> None:
-    """Run quantised CNNs on an open FPGA accelerator, its simulated SoC or its emulator.
+    """Run quantised networks on an open FPGA accelerator, its simulated SoC or its emulator.
 
     \b
     Examples:
