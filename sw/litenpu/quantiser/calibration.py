@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -81,14 +82,21 @@ def calibrate(
         image = compile_graph(study.whole(study.draft(study.everything, wide)), board)
         return predict(image, board).warm, image
 
+    def cycles(study: Study, wide: Set[Tensor]) -> float:
+        try:
+            return compiled(study, wide)[0]
+        except InputError as refusal:  # A model that runs in int8 must not be lost to a limit of int16.
+            log.info("That choice cannot run. %s", refusal)
+            return math.inf
+
     cuts: Sequence[str] = ()
     if bits == 16 or (bits is None and accuracy.db < GOOD_DB):
         separated, names = separate_channels(graph, plain)
         finer = Study(separated, samples, plain.bits) if names else plain
         chosen: frozenset[Tensor] | None = frozenset()
         if bits is None:
-            narrow, cycles = compiled(plain, wide)[0], lambda each: compiled(finer, each)[0]
-            chosen = widen(finer.core, finer.costs(), 10 ** (-AIM_DB / 10), board, narrow, cycles)
+            narrow, count = compiled(plain, wide)[0], functools.partial(cycles, finer)
+            chosen = widen(finer.core, finer.costs(), 10 ** (-AIM_DB / 10), board, narrow, count)
         if chosen is not None and (names or chosen):
             better = finer.judge(chosen)
             if bits or better.db > accuracy.db + WORTHWHILE_DB:

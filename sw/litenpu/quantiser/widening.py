@@ -36,7 +36,7 @@ def widen(
     enough: float,
     board: Board,
     narrow: int,
-    cycles: Callable[[Set[Tensor]], int],
+    cycles: Callable[[Set[Tensor]], float],
 ) -> frozenset[Tensor] | None:
     """The tensors to widen, until the others' loss is down to `enough`, or None if no choice is fast enough.
 
@@ -48,7 +48,7 @@ def widen(
         tensors, spent = _within(choices, budget, enough)
         if (taken := cycles(tensors)) <= MOST_CYCLES * narrow:
             return tensors
-        budget = spent * room / (taken - narrow)
+        budget = spent * max(room / (taken - narrow), 1 / 4)
     return None
 
 

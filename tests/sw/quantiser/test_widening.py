@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from litenpu import InputError
 from litenpu.analysis.estimate import estimate
+from litenpu.compiler import compile_graph
 from litenpu.formats.boards import BOARDS
 from litenpu.models import prepare_model
 from litenpu.quantiser import calibration, widening
@@ -48,12 +50,24 @@ def test_a_good_model_is_left_in_int8(tmp_path):
 
 
 def test_a_cure_that_is_too_slow_is_not_taken(monkeypatch, tmp_path):
-    """The rough prices say that it is free, so only the compiled cycles can stop it."""
+    """The rough prices say that it is nearly free, so only the compiled cycles can stop it."""
     monkeypatch.setattr(widening, "MOST_CYCLES", 1.01)
-    monkeypatch.setattr(widening, "_price", lambda *_: -1e3)
+    monkeypatch.setattr(widening, "_price", lambda *_: 0)
+    monkeypatch.setattr(widening, "_traffic", lambda *_: 1e-3)
     report = prepare_model(shared_map(tmp_path / "net.onnx"), KNOWN).report
     assert report.cycles is None or report.cycles[1] <= 1.01 * report.cycles[0]
     assert "--bits 16" in report.warning
+
+
+def test_a_cure_that_cannot_run_leaves_the_int8_model(monkeypatch, tmp_path):
+    def only_int8(graph, board):
+        if any(operator.output.dtype == np.int16 for operator in graph.operators):
+            raise InputError("It does not fit.")
+        return compile_graph(graph, board)
+
+    monkeypatch.setattr(calibration, "compile_graph", only_int8)
+    report = prepare_model(shared_map(tmp_path / "net.onnx"), KNOWN[:5]).report
+    assert (report.widened, report.cycles) == ((), None)
 
 
 @pytest.mark.parametrize("curve", ["Relu", "HardSwish", "Mish"])
