@@ -22,6 +22,9 @@ MEMTEST_BYTES = 128
 LINK_TIMEOUT_CYCLES = 300_000
 """When UARTBone drops an unfinished command. The board's 0.1 s would last many seconds here."""
 
+SETTLING_CYCLES = 1023
+"""For the bytes of an earlier connection to leave the UART."""
+
 ARRAY_RUN_ON_CYCLES = 31
 
 _STREAMS = {"rx_valid": 1, "rx_data": 8, "tx_valid": 1, "tx_data": 8}
@@ -57,7 +60,8 @@ def simulated_soc(board: Board, options: Options) -> SoC:
     ]
     platform = GenericPlatform("simulator", io, name="simulator")
     pins = {group: platform.request(group) for group in _PINS}
-    shell = _shell(board, options, platform, pins)
+    settling = Signal()
+    shell = _shell(board, options, platform, pins, settling)
 
     changes: dict[str, Any] = {"ident": f"Simulated LiteNPU {board.name}"}
     if options.standalone:
@@ -79,15 +83,15 @@ def simulated_soc(board: Board, options: Options) -> SoC:
         soc.add_uart(uart_name="stub")
         console = soc.uart.source
         soc.comb += [pins["console"].valid.eq(console.valid), pins["console"].data.eq(console.data)]
-    _drop_stale_commands(soc.uartbone, pins["link"].reconnected)
+    _drop_stale_commands(soc.uartbone, pins["link"].reconnected, settling)
     _report_activity(soc, pins["activity"], options)
     return soc
 
 
-def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any]) -> Shell:
+def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any], settling: Any) -> Shell:
     chip, phy = drams.chip(board), drams.phy(board, drams.loose_pads(board))
     clocks = models.Clocks(pins["clocks"])
-    link = models.BytePHY(pins["link"], clocks.resetting)
+    link = models.BytePHY(pins["link"], clocks.resetting | settling)
     has_ethernet = options.ethernet and not options.stock_etherbone
     return Shell(
         platform,
@@ -102,11 +106,14 @@ def _shell(board: Board, options: Options, platform: Any, pins: dict[str, Any]) 
     )
 
 
-def _drop_stale_commands(bridge: Any, reconnected: Any) -> None:
-    """On a board, UARTBone's timeout is over long before a new server has started."""
-    stale = Signal()
-    bridge.sync += stale.eq(reconnected | (stale & bridge.wishbone.cyc))
-    bridge.comb += If(stale & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))
+def _drop_stale_commands(bridge: Any, reconnected: Any, settling: Any) -> None:
+    """On a board, UARTBone's timeout is over long before a new server has started. Here the new one waits."""
+    left = Signal(max=SETTLING_CYCLES + 1)
+    bridge.sync += [
+        If(settling & ~bridge.wishbone.cyc, left.eq(left - 1)),
+        If(reconnected, left.eq(SETTLING_CYCLES)),
+    ]
+    bridge.comb += [settling.eq(left != 0), If(settling & ~bridge.wishbone.cyc, bridge.fsm.reset.eq(1))]
 
 
 def _report_activity(soc: SoC, pins: Any, options: Options) -> None:

@@ -41,16 +41,16 @@ class Clocks(LiteXModule):
 
 
 class BytePHY(LiteXModule):
-    """Bytes straight from and to the harness, which waits while the SoC is `resetting`."""
+    """Bytes straight from and to the harness, which waits and hears nothing while `paused`."""
 
-    def __init__(self, pins: Any, resetting: Any) -> None:
+    def __init__(self, pins: Any, paused: Any) -> None:
         self.sink = stream.Endpoint([("data", 8)])
         self.source = stream.Endpoint([("data", 8)])
         self.comb += [
-            self.source.valid.eq(pins.rx_valid & ~resetting),
+            self.source.valid.eq(pins.rx_valid & ~paused),
             self.source.data.eq(pins.rx_data),
-            pins.rx_ready.eq(self.source.ready & ~resetting),
-            pins.tx_valid.eq(self.sink.valid),
+            pins.rx_ready.eq(self.source.ready & ~paused),
+            pins.tx_valid.eq(self.sink.valid & ~paused),
             pins.tx_data.eq(self.sink.data),
             self.sink.ready.eq(1),
         ]

@@ -12,10 +12,8 @@ import pytest
 from litenpu.errors import DeviceError
 from litenpu.formats import protocol
 from litenpu.link import RemoteDevice, mailbox
-from litenpu.link.bus import LinkError
 from litenpu.link.mailbox import Mailbox
 from litenpu.link.series import Series
-from litenpu.link.server import ServerBus
 from litenpu.soc.sim import simulator
 from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import (
@@ -50,12 +48,7 @@ def hurried_client(soc, port, *proxies):
         for proxy in proxies:
             proxy.pending = None
         set_timeout(device, PATIENCE_SECONDS)
-        # A UARTBone that is still busy with a stray write can swallow the new server's first byte.
-        for seconds in 10, PATIENCE_SECONDS:
-            soc.restart_server()
-            with suppress(LinkError), closing(ServerBus(LOOPBACK, soc.port, seconds)) as bus:
-                bus.read(protocol.DESCRIPTOR_ADDRESS, 4)
-                return
+        soc.restart_server()
 
     device = RemoteDevice(LOOPBACK, port, restart_server=restart)
     return device
