@@ -1,5 +1,7 @@
 """TFLite_Detection_PostProcess, against TFLite Micro's kernel."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -59,9 +61,10 @@ def test_outputs_without_a_shape_and_options_as_converters_write_them():
 def test_an_old_model_whose_operands_and_anchors_are_uint8():
     g = GraphBuilder(0, "uint8")
     offsets, scores = (g.reshape(g.max_pool(g.input(1, 60, 2, 4), (1, 2)), 1, 60, 4) for _ in range(2))
-    anchors = g.constant(60, 4, scale=1 / 256, zero_point=0)
-    graph = read_tflite(ssd(g, offsets, scores, anchors.data / 256))
-    stored = graph.with_tensors({graph.operators[-1].input(2): anchors})
+    stored = read_tflite(ssd(g, offsets, scores))
+    anchors = stored.operators[-1].input(2)
+    reals = replace(g.tensor((60, 4), dtype="float32"), data=anchors.data * np.float32(anchors.scale))
+    graph = stored.with_tensors({anchors: reals})
     samples = sample_inputs(graph, count=1)
     assert run_graph(graph, samples)[0][3] == 10
     assert_outputs(stored, samples, run_graph(graph, samples))
