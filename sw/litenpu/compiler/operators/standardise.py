@@ -48,7 +48,8 @@ def _bound(operator: Operator, *_: Any) -> Range:
 
 
 def _scaled(gain: float, bias: int = 0) -> Scale:
-    return make_scale(bias, *scales.fixed_gain(gain), Rounding.TWICE, limits(2))
+    """Rounded once, since TFLite's way has no room for a product of two int16 with a gain above 1."""
+    return make_scale(bias, *scales.fixed_gain(gain), Rounding.ONCE, limits(2))
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ def normalise(operator: Operator, builder: Builder) -> None:
         variance = passes.combine([(variance, 1)], unit_scale(limits(2), round(epsilon * gain)))
     inverse, unit = passes.inverse_root(variance)
     scale = scales.output_scale(output, unit * math.sqrt(gain / _FULL) / output.scale, 0)
-    passes.meet(values, inverse, scale, output, product=True)
+    passes.meet(values, inverse, replace(scale, rounding=Rounding.ONCE), output, product=True)
 
 
 RECORDS = {
