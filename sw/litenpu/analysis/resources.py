@@ -10,7 +10,7 @@ from litenpu.formats.config import WORD_BYTES, Config
 from litenpu.formats.functions import REGISTER_BITS
 from litenpu.formats.parts import Chip
 
-_AROUND_THE_CORE = {"SDR": (19, 5200), "DDR3": (22, 10_000), "ethernet": (5, 6900), "whole words": (0, 600)}
+_AROUND_THE_CORE = {"SDR": (19, 5200), "DDR3": (21, 9000), "ethernet": (6, 7900), "whole words": (0, 600)}
 """Block RAMs and LUTs. A DRAM's include the CPU, the firmware's memories, the UART and the DMA's buffers."""
 
 _LUTS = {

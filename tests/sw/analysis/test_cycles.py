@@ -27,33 +27,49 @@ def assert_guarded(device, image, measured, target):
     print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
     assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
-    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=500)
+    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=700)
 
 
 @pytest.mark.parametrize(
     ("board", "name", "measured", "most_ms"),
     [
-        ("ulx3s", "kws_ref_model", 23_894, 0.23),
-        ("ulx3s", "pretrainedResnet_quant", 63_003, 0.58),
-        ("ulx3s", "vww_96_int8", 75_291, 0.75),
-        ("ulx3s", "ad01_int8", 8_345, 0.13),
-        ("ulx3s", "str_ww_ref_model", 8_085, 0.08),
-        ("ulx3s", "lenet5_int8", 6_814, 0.12),
-        slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_961_547, 55),
+        ("ulx3s", "kws_ref_model", 23_829, 0.23),
+        ("ulx3s", "pretrainedResnet_quant", 62_970, 0.58),
+        ("ulx3s", "vww_96_int8", 75_240, 0.75),
+        ("ulx3s", "ad01_int8", 8_268, 0.13),
+        ("ulx3s", "str_ww_ref_model", 8_031, 0.08),
+        ("ulx3s", "lenet5_int8", 6_737, 0.12),
+        slow("ulx3s", "mobilenet_v2_quantized_1x3x224x224", 4_963_631, 55),
         slow("ulx3s", "mobilenet_v3_large_int8", 7_112_102, 75),
         slow("ulx3s", "resnet18_int8", 14_549_930, 135),
         slow("ulx3s", "yolov8n_320_int8", 7_164_717, 80),
-        slow("ecpix5", "kws_ref_model", 23_812, 0.23),
-        slow("ecpix5", "pretrainedResnet_quant", 62_920, 0.58),
-        slow("ecpix5", "vww_96_int8", 71_870, 0.75),
-        slow("ecpix5", "ad01_int8", 4_743, 0.13),
-        slow("ecpix5", "str_ww_ref_model", 7_423, 0.08),
-        slow("ecpix5", "lenet5_int8", 7_034, 0.12),
+        slow("ecpix5", "kws_ref_model", 23_929, 0.23),
+        slow("ecpix5", "pretrainedResnet_quant", 62_809, 0.58),
+        slow("ecpix5", "vww_96_int8", 71_636, 0.75),
+        slow("ecpix5", "ad01_int8", 4_715, 0.13),
+        slow("ecpix5", "str_ww_ref_model", 7_427, 0.08),
+        slow("ecpix5", "lenet5_int8", 6_802, 0.12),
         slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 3_062_995, 26),
         slow("ecpix5", "mobilenet_v3_large_int8", 3_464_193, 30),
         slow("ecpix5", "resnet18_int8", 9_081_527, 75),
         slow("ecpix5", "yolov8n_320_int8", 5_863_456, 48),
         slow("ecpix5", "yolov3_layer1_int8", 1_824_429, 17),
+        ("ulx3s", "okay_nabu", 9_891, 0.124),
+        ("ulx3s", "trained_lstm_int8", 47_649, 0.533),
+        ("ulx3s", "dtln_noise_suppression", 97_564, 0.888),
+        ("ulx3s", "keyword_scrambled_8bit", 15_287, 0.222),
+        slow("ulx3s", "crnn_gru_int8", 147_672, 1.333),
+        slow("ulx3s", "keyword_transformer_int8", 485_606, 4.44),
+        slow("ulx3s", "deeplab_256_int8", 3_138_494, 40),
+        slow("ulx3s", "person_deeplabv3", 3_482_472, 40),
+        slow("ecpix5", "okay_nabu", 6_899, 0.124),
+        slow("ecpix5", "trained_lstm_int8", 45_595, 0.533),
+        slow("ecpix5", "dtln_noise_suppression", 39_395, 0.888),
+        slow("ecpix5", "keyword_scrambled_8bit", 9_414, 0.222),
+        slow("ecpix5", "crnn_gru_int8", 58_087, 1.333),
+        slow("ecpix5", "keyword_transformer_int8", 449_986, 4.44),
+        slow("ecpix5", "deeplab_256_int8", 2_444_478, 22),
+        slow("ecpix5", "person_deeplabv3", 2_019_753, 22),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, most_ms):

@@ -31,7 +31,12 @@ def test_against_recorded_counts(name, rows, cols):
 
 @pytest.mark.parametrize(
     ("name", "counts"),
-    [("ulx3s", (156, 198, 39_345)), ("ecpix5", (156, 206, 51_328)), ("ulx3s-25f", (25, 50, 20_414))],
+    [
+        ("ulx3s", (156, 198, 39_345)),
+        ("ecpix5", (156, 206, 51_328)),
+        ("ulx3s-25f", (25, 50, 20_414)),
+        ("colorlight-i9", (56, 108, 39_231)),
+    ],
 )
 def test_against_the_boards_builds(name, counts):
     assert_close(BOARDS[name], counts)
