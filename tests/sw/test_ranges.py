@@ -7,7 +7,7 @@ from litenpu import InputError
 from litenpu.compiler.operators.ranges import Range
 from litenpu.graph import Graph, Operator, Tensor
 from litenpu.models import prepare_model
-from litenpu.quantiser import calibration
+from litenpu.quantiser import study
 from tests.kit.shared import shared_path
 from tests.sw.cli.kit import save_model
 from tests.sw.onnx.kit import Net, assert_close, kinds
@@ -140,13 +140,13 @@ def test_the_report_shows_a_wrong_range(wrong, monkeypatch, tmp_path):
     """The convolution, and only it, is given a range that does not suit the Clip behind it."""
     net = Net(SHAPE)
     convolution = exact_conv(net)
-    path, plan = net.save(net.Clip(convolution, -1.0, 1.0), tmp_path / "net.onnx"), calibration.plan
+    path, plan = net.save(net.Clip(convolution, -1.0, 1.0), tmp_path / "net.onnx"), study.plan
 
     def planted(*arguments):
         graph, ranges = plan(*arguments)
         return graph, {tensor: wrong if tensor.name == convolution else ranges[tensor] for tensor in ranges}
 
-    monkeypatch.setattr(calibration, "plan", planted)
+    monkeypatch.setattr(study, "plan", planted)
     [found], [true] = run(path, SAMPLES, calibrate=SAMPLES), expected(path, SAMPLES)
     errors = prepare_model(path, SAMPLES).errors
     assert rms_error(found, true) > 0.03
