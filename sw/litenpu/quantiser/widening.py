@@ -16,7 +16,6 @@ from litenpu.quantiser.structure import changes_width, families, floats_of, is_f
 MOST_CYCLES = 2
 """A widened model may take so many times the cycles of the int8 one."""
 
-_ESTIMATE_ERROR = 1.04
 _TRIALS = 4
 _FEW_VALUES = 2500
 """In a tensor this small, the inputs that go beyond its range cost about as much as rounding does."""
@@ -44,10 +43,11 @@ def widen(
     `narrow` are the cycles of int8. `cycles` compiles the model, so rough prices choose and it only confirms.
     """
     choices = sorted(_choices(graph, losses, board), key=lambda each: -each.loss / sum(each.prices.values()))
-    budget = room = 0.75 * (MOST_CYCLES - 1) * narrow
+    extra = (MOST_CYCLES - 1) * narrow
+    budget = room = 0.75 * extra
     for _ in range(_TRIALS):
         tensors, spent = _within(choices, budget, enough)
-        if (taken := cycles(tensors)) * _ESTIMATE_ERROR <= MOST_CYCLES * narrow:
+        if (taken := cycles(tensors)) <= narrow + 0.92 * extra:  # The estimate may be 4% low.
             return tensors
         budget = spent * max(room / (taken - narrow), 1 / 4)
     return None
