@@ -18,6 +18,14 @@ PACKAGES = $(strip \
 	$(call missing,command -v verilator,verilator) \
 	$(call missing,command -v riscv64-unknown-elf-gcc,gcc-riscv64-unknown-elf))
 
+# The long tests, in parts: `make test-full-compiler` runs one. `rest` is whatever no other part names.
+BOARDS := $(basename $(notdir $(wildcard sw/litenpu/data/boards/*.toml)))
+PARTS := compiler models rest faults $(BOARDS)
+compiler := tests/sw/planning tests/sw/lowering
+models := tests/sw $(addprefix --ignore=,$(compiler))
+faults := tests/mutations
+rest := tests $(addprefix --ignore=,tests/sw $(faults) tests/routed/test_boards.py)
+
 .PHONY: demo test test-full test-routed lint setup system clean
 
 demo: $(VENV)/.installed
@@ -26,8 +34,12 @@ demo: $(VENV)/.installed
 test: lint
 	$(PYTEST)
 
-test-full: lint
-	$(PYTEST) -m "full or not full"
+test-full:
+	$(MAKE) --keep-going test $(addprefix test-full-,$(PARTS))
+
+test-full-%: setup
+	$(if $(filter $*,$(PARTS)),,$(error There is no part "$*". The parts are: $(PARTS)))
+	$(PYTEST) $(if $($*),-m full $($*),-m "full and board(name='$*')" tests/routed/test_boards.py)
 
 test-routed: setup
 	"$(BIN)/python" -m tests.routed "$(BUILD)"
