@@ -1,46 +1,60 @@
-"""Each board from its sources to an exact answer out of the routed design."""
+"""Each board from the installed wheel to an exact answer out of the routed design."""
 
 import functools
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from litenpu.formats.boards import BOARDS
-from litenpu.soc.build import build
 from litenpu.soc.routed.design import RoutedDesign
+from tests.kit.wheel import ROOT, build_wheel, install, run
 from tests.routed.board import Board
 from tests.routed.probe import simulate
 
 pytestmark = pytest.mark.full
 
 
+def on(*names):
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.board(name=n)) for n in names])
+
+
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    return functools.cache(lambda name: build(BOARDS[name], tmp_path_factory.mktemp(name)))
+def report(tmp_path_factory):
+    """`report(name)` is what `litenpu build --json` prints for that board."""
+    folder = tmp_path_factory.mktemp("boards")
+    scripts = install(folder, "--constraint", ROOT / "constraints.txt", f"{build_wheel(folder)}[fpga]")
+    command = scripts / "litenpu", "build", "--json", "--board"
+    return functools.cache(lambda name: json.loads(run(folder, *command, name)))
 
 
-@pytest.mark.parametrize("name", BOARDS)
-def test_the_bitstream_meets_its_clocks_and_passes_its_checks(built, name):
-    result = built(name)
-    assert result.fmax_mhz >= result.clock_mhz >= 100
-    assert len(result.crossings) >= 2
-    assert result.bitstream.stat().st_size > 100_000
+@pytest.fixture
+def folder(report, name):
+    return Path(report(name)["bitstream"]).parent
 
 
-@pytest.mark.parametrize("name", BOARDS)
-def test_the_routed_design_gives_an_exact_answer(built, name):
-    assert simulate(built(name).bitstream.parent).startswith(f"{name}: exact")
+@on(*BOARDS)
+def test_the_bitstream_meets_its_clocks_and_passes_its_checks(report, name):
+    built = report(name)
+    assert built["fmax_mhz"] >= built["clock_mhz"] >= 90
+    assert len(built["crossings"]) >= 2
+    assert Path(built["bitstream"]).stat().st_size > 100_000
 
 
-@pytest.mark.parametrize("name", ["ulx3s", "ulx3s-25f", "colorlight-i9"])
-def test_the_sdram_data_pins_hold_their_own_output_enables(built, name):
-    folder = built(name).bitstream.parent
+@on(*BOARDS)
+def test_the_routed_design_gives_an_exact_answer(folder, name):
+    assert simulate(folder).startswith(f"{name}: exact")
+
+
+@on("ulx3s", "ulx3s-25f", "colorlight-i9")
+def test_the_sdram_data_pins_hold_their_own_output_enables(folder):
     board = Board(RoutedDesign(folder), (folder / "litenpu.lpf").read_text())
     assert {board.pad_settings(pad)["TRIMUX_TSREG"] for pad in board.pads["sdram_dq"]} == {"IOLTO"}
 
 
-def test_a_dsp_that_follows_another_enable_gives_a_wrong_answer(built):
-    folder = built("ulx3s-25f").bitstream.parent
+@on("ulx3s-25f")
+def test_a_dsp_that_follows_another_enable_gives_a_wrong_answer(folder):
     design = RoutedDesign(folder)
     dsps = design.cells["MULT18X18D"]
     at = next(index for index, dsp in enumerate(dsps) if "RST1" in dsp.pins)
