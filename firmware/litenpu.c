@@ -39,10 +39,24 @@ static void recover(struct lnpu_model *model)
     core_reset();
 }
 
+/* A reset lasts until the DRAM has answered what was asked, and meanwhile the core would ignore a start. */
+static int check_idle(struct lnpu_model *model)
+{
+    if (run.model)
+        return LNPU_BUSY;
+    if (!(npu_status_read() & CORE_BUSY))
+        return LNPU_OK;
+    model->fault = LNPU_FAULT_WATCHDOG;
+    model->step = model->command = 0;
+    return LNPU_CORE_FAULT;
+}
+
 int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc)
 {
     *crc = 0;
-    int status = run.model ? LNPU_BUSY : core_check_buffer(data, bytes);
+    int status = core_check_buffer(data, bytes);
+    if (status == LNPU_OK)
+        status = check_idle(model);
     if (status != LNPU_OK || bytes == 0)
         return status;
 
@@ -271,11 +285,12 @@ static int check_run(struct lnpu_model *model, const void *input, void *output, 
 {
     if (!model->image)
         return LNPU_NOT_LOADED;
-    if (run.model)
-        return LNPU_BUSY;
+    int status = check_idle(model);
+    if (status != LNPU_OK)
+        return status;
     if (model->state_lost)
         return LNPU_STATE_LOST;
-    int status = core_check_buffer(input, model->header.input_bytes);
+    status = core_check_buffer(input, model->header.input_bytes);
     if (status == LNPU_OK)
         status = core_check_buffer(output, model->header.output_bytes);
     if (status == LNPU_OK)

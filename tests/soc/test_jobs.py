@@ -220,8 +220,9 @@ def test_a_dead_dram_port_trips_the_watchdog(soc, device):
     handle = device.load(case.image.device)
     case.check(device, handle)
     write_register(soc, "faults_dram", 0b10)
-    with pytest.raises(DeviceError, match="WATCHDOG at command 0"):
-        device.run(handle, case.inputs())
+    for _ in range(2):  # The second finds the core still in its reset.
+        with pytest.raises(DeviceError, match="WATCHDOG at command 0"):
+            device.run(handle, case.inputs())
     write_register(soc, "faults_dram", 0)
     case.check(device, handle)
 

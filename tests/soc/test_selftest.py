@@ -107,7 +107,7 @@ def test_a_fault_of_the_core_is_laid_to_its_trial(soc, failing_tables, cli):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(0b01, "the DRAM failed its memory test"), pytest.param(0b10, "WATCHDOG", marks=pytest.mark.full)],
+    [(0b01, "the DRAM failed its memory test"), (0b10, "WATCHDOG")],
 )
 def test_a_broken_dram_is_named(untested_soc, cli, fault, cause):
     write_register(untested_soc, "faults_dram", fault)
