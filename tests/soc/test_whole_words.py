@@ -85,11 +85,18 @@ def test_add_npu_sees_whether_a_stock_board_has_masks(module, masks):
     assert [isinstance(each, WholeWords) for _, each in soc.sdram.crossbar._submodules].count(True) != masks
 
 
+LAST_LAYERS = {
+    **{f"{n} channels": lambda g, x, n=n: g.conv(x, n, kernel=1) for n in (1, 3, 6, 21, 24)},
+    "softmax": lambda g, x: g.softmax(x),
+    "into planes": lambda g, x: g.transpose(x, 0, 3, 1, 2),
+}
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("channels", [1, 3, 6, 21, 24])
-def test_pixels_of_any_size_on_the_colorlight(simulators, channels):
+@pytest.mark.parametrize("name", LAST_LAYERS)
+def test_pixels_of_any_size_on_the_colorlight(simulators, name):
     g = GraphBuilder(seed=1)
-    graph = g.graph(g.conv(g.input(1, 32, 32, 4), channels, kernel=1))
+    graph = g.graph(LAST_LAYERS[name](g, g.input(1, 47, 47, 4)))
     [inputs] = sample_inputs(graph, count=1)
     with closing(simulators("colorlight-i9").connect()) as device:
         assert device.board == BOARDS["colorlight-i9"]

@@ -164,6 +164,8 @@ def _writes(command: Compute, board: Board) -> tuple[int, float, int]:
             board.port_bits // 8, command.address, size, command.out_row_step, command.out_group_step
         )
         cycles = min(touched, max(size, command.out_group_step or touched)) / bandwidth(board)
+        element = command.out_pixel_step
+        cycles += command.out_pixels * _merge_cycles(board, command.address, element, element)
         return lines * size, lines * cycles, lines * command.out_pixels
     pixels = command.rows // command.pool_height * command.out_pixels
     whole, tail = command.group_width << command.wide_output, command.tail << command.wide_output

@@ -42,6 +42,14 @@ THRESHOLDS = {
     "a window of everything, picked": ("global_max", "height", "ulx3s", (50, 130), image(40, 24)),
     "a batch that stays": ("conv", "batch", "ulx3s", (14, 18), image(4, 256, outputs=160)),
     "a batch of pixels to spread": ("mul_channels", "batch", "ecpix5", (38, 45), image(4, 96)),
+    "rows that a batch skips": (
+        "conv",
+        "stride",
+        "ulx3s",
+        (10, 11),
+        image(40, 40, batch=4, width=7, kernel=1, outputs=4),
+    ),
+    "pixels that are no whole words": ("conv", "outputs", "colorlight-i9", (20, 22), image(40, 3)),
     "a batch of matrices": ("to_planes", "batch", "ulx3s", (22, 27), image(7, 24)),
 }
 

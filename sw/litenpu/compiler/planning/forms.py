@@ -37,10 +37,14 @@ def forms(layer: Layer, config: Config, on_chip: bool, keep_rows: bool) -> Itera
         yield from _flattened(layer, config, keep_rows)
         yield from _filling_the_array("along the rows", layer, config)
         return
-    if window.kernel[Y] == 1 and window.stride[Y] > 1 and layer.images == 1:
+    skips_rows = window.kernel[Y] == 1 and window.stride[Y] > 1
+    if skips_rows and layer.images == 1:
         layer = _subsampled(layer, Y, window.stride[Y])  # The rows between need not be loaded.
     yield from _flattened(layer, config, keep_rows)
     yield from _filling_the_array("along the rows", layer, config)
+    if skips_rows and layer.images > 1 and not on_chip:
+        images = [_subsampled(layer.of_images(at), Y, window.stride[Y]) for at in range(layer.images)]
+        yield Form("one image at a time, without the rows between", images)
     if not layer.pool_mode and (gap := layer.window.dilation[Y]) > 1 and not on_chip:
         rows = [layer]
         if layer.images == 1 or layer.image_rows % gap == layer.of_images(0).inputs[0].height % gap == 0:

@@ -1,6 +1,7 @@
 """A lone layer as a group of one. `cascades` has the groups of several."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from litenpu.compiler.layers.product import Product
 from litenpu.compiler.layers.resize import Resize
 from litenpu.compiler.plan import Choice, Group, Unfit
 from litenpu.compiler.planning.cutting import choose
+from litenpu.compiler.planning.gathering import gathered, is_ragged
 from litenpu.compiler.planning.products import digit_room, plan_product
 from litenpu.compiler.planning.resizing import is_direct, plan_resize
 from litenpu.compiler.planning.sizing import Site
@@ -72,4 +74,7 @@ class Alone:
         if isinstance(self.layer, Product):
             return plan_product(self.layer, site)
         choice = choose(self.layer, site)
+        if is_ragged(self.layer, site):
+            with suppress(Unfit):
+                return gathered(choice, self.layer, site)
         return Group((choice,), site.turns(choice.cuts))

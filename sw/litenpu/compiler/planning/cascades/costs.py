@@ -82,12 +82,14 @@ class Costs:
                 parts = (turn.cut.part.output for turn in group.turns)
                 if isinstance(layer, Resize):
                     by_rows = _resize_by_rows(layer, alone.board)
+                elif group.locations and layer.kind != "product":  # A cascade gathers no results.
+                    by_rows = _by_rows(layer, alone.board, Location(Region.SCRATCH, 0, ""))
                 elif (
                     layer.kind != "product"
                     and output.height > 1
                     and any(part.row_pitch != output.row_pitch for part in parts)
                 ):
-                    by_rows = _cycles_by_rows(layer, alone.board) or cycles, writing
+                    by_rows = (_by_rows(layer, alone.board) or [cycles])[0], writing
             self.layers.append(Cost(cycles, writing, data, by_rows or (cycles, writing)))
         weights = sum(cost.data[Target.WEIGHTS] for cost in self.layers)
         self._memory = alone.board.config.weight_bytes
@@ -159,13 +161,13 @@ def _resize_by_rows(layer: Resize, board: Board) -> tuple[float, float] | None:
     return _cycles(every), sum(draft.cost.write_cycles for draft in every)
 
 
-def _cycles_by_rows(layer: Layer, board: Board) -> float | None:
-    """From one row, with all its maps on chip."""
-    places = _on_chip(layer, board)
+def _by_rows(layer: Layer, board: Board, result: Location | None = None) -> tuple[float, float] | None:
+    """The cycles of computing and of writing, from one row, with all its maps but the `result` on chip."""
+    places = _on_chip(layer, board) | ({layer.writes: result} if result else {})
     site = Site(board, places, range(0), crowded=False, band=1)
     try:
-        return layer.output.height * _cycles(
-            list(drafts(site.turns(choose(layer, site).cuts), places, board))
-        )
+        row = list(drafts(site.turns(choose(layer, site).cuts), places, board))
     except Unfit:
         return None
+    rows = layer.output.height
+    return rows * _cycles(row), rows * sum(draft.cost.write_cycles for draft in row)
