@@ -4,6 +4,9 @@ With nearly all of them in use, nextpnr scatters them: the wires between them ar
 lay, and too long for a block RAM's slow read. So they are fixed here, and the placer arranges the logic
 around them. The array fills the top of the chip, in one vertical strip a column. The rest of the SoC has the
 bottom corner on the side of most pins, with the lanes above it and the map memory beside it.
+
+The 45F's rows of blocks lie symmetrically, so that its lanes would reach into that corner. There the SoC has
+the whole height of its side, the lanes have the other side, and the array the edge away from most pins.
 """
 
 import re
@@ -15,12 +18,18 @@ from litenpu.cores.payloads import WORD_BITS
 from litenpu.formats.config import Config
 from litenpu.soc.die import Die, Site
 
-_LANES, _WRITER, _CPU, _SEGMENTS, _MAPS = 0.2, 0.27, 0.33, 0.41, 0.52
+_CPU_AT_THE_SIDE, _LANES, _WRITER, _CPU, _SEGMENTS, _MAPS = 0.15, 0.2, 0.27, 0.33, 0.41, 0.52
 """How far each lies from the pins' side, as a share of the chip's width."""
 
 
-def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -> None:
+def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins: tuple[float, float]) -> None:
     """Give a site to each DSP and block RAM among the `cells` of Yosys's JSON netlist."""
+    pins_x, pins_y = pins
+    symmetric = die.dsp_rows[-1] > die.ram_rows[-2]
+
+    def down(y: int) -> int:
+        """Between a row of the die and one of the plan, either way."""
+        return die.height - y if symmetric and pins_y < die.height / 2 else y
 
     def named(kind: str, pattern: str = "") -> list[str]:
         free = (name for name, c in cells.items() if c["type"] == kind and "BEL" not in c["attributes"])
@@ -28,7 +37,7 @@ def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -
 
     def put(names: Sequence[str], sites: Sequence[Site], free: list[Site]) -> None:
         for name, site in zip(names, sites, strict=True):
-            cells[name]["attributes"]["BEL"] = f"X{site.x}/Y{site.y}/{site.name}"
+            cells[name]["attributes"]["BEL"] = f"X{site.x}/Y{down(site.y)}/{site.name}"
             free.remove(site)
 
     def pin(names: Sequence[str], free: list[Site], cost: Callable[[Site], float], strip: int = 1) -> None:
@@ -50,12 +59,15 @@ def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -
     def across(share: float, y: float) -> Callable[[Site], float]:
         return near(round(share * die.width), y)
 
+    dsp_sites, ram_sites = ([site._replace(y=down(site.y)) for site in of] for of in (die.dsps, die.rams))
+    dsp_rows, ram_rows = (sorted(map(down, rows)) for rows in (die.dsp_rows, die.ram_rows))
+
     # The multipliers are numbered as they are made: the input term, the columns, the lanes.
-    dsps, dsp_sites = named("MULT18X18D"), list(die.dsps)
+    dsps = named("MULT18X18D")
     pairs, cols = config.pairs, config.cols
     first = pairs if config.rows > 1 else 0
     middle, end = first + pairs * (cols // 2), first + pairs * cols
-    weights, ram_sites = named("DP16KD", "weights"), list(die.rams)
+    weights = named("DP16KD", "weights")
     share = len(weights) // cols
     if pairs * cols > len(die.dsps) / 2:
         pin([*dsps[first:middle], *dsps[:first], *dsps[middle:end]], dsp_sites, top_first, pairs)
@@ -64,7 +76,7 @@ def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -
         # A smaller array has as many weights, so its columns spread out to lie among them.
         sites = sorted(sorted(ram_sites, key=top_first)[: len(weights)], key=_run_of_rams)
         put(sorted(weights, key=lambda name: _weight_bit(name, config)), sites, ram_sites)
-        row = min(die.dsp_rows, key=lambda y: abs(y - mean(site.y for site in sites)))
+        row = min(dsp_rows, key=lambda y: abs(y - mean(site.y for site in sites)))
         for column in range(cols):
             x = mean(map(inward, sites[column * share :][:share]))
             pin(dsps[first + column * pairs :][:pairs], dsp_sites, near(x, row))
@@ -72,16 +84,27 @@ def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins_x: float) -
 
     lanes, pool = dsps[end : end + 4 * config.lanes], dsps[end + 4 * config.lanes :]
     in_lanes = [dsp for i, last in enumerate(pool) for dsp in (*lanes[4 * i : 4 * i + 4], last)]
-    upper, lower = die.ram_rows[-2:]
-    pin(in_lanes, dsp_sites, across(_LANES, upper))
-    by_lane = named("DP16KD", "constants|tables")
-    pin(by_lane + named("DP16KD", "slots"), ram_sites, across(_LANES, upper))
-    # At the map memory's edge lie the RAMs with the least slack: the CPU's, and the writer's queue.
-    pin(named("DP16KD", "VexRiscv"), ram_sites, across(_CPU, lower))
-    pin(named("DP16KD", "storage_of_pieces"), ram_sites, across(_WRITER, lower))
-    pin(named("DP16KD", "segments"), ram_sites, across(_SEGMENTS, upper))
-    pin(named("DP16KD", "map"), ram_sites, across(_MAPS, (upper + 2 * lower) / 3))
-    pin(sorted(named("DP16KD")), ram_sites, near(0, die.height))
+    upper, lower = ram_rows[-2:]
+    by_lane = named("DP16KD", "constants|tables") + named("DP16KD", "slots")
+    cpu, segments, maps = (named("DP16KD", name) for name in ("VexRiscv", "segments", "map"))
+    if not symmetric:
+        pin(in_lanes, dsp_sites, across(_LANES, upper))
+        pin(by_lane, ram_sites, across(_LANES, upper))
+        # At the map memory's edge lie the RAMs with the least slack: the CPU's, and the writer's queue.
+        pin(cpu, ram_sites, across(_CPU, lower))
+        pin(named("DP16KD", "storage_of_pieces"), ram_sites, across(_WRITER, lower))
+        pin(segments, ram_sites, across(_SEGMENTS, upper))
+        pin(maps, ram_sites, across(_MAPS, (upper + 2 * lower) / 3))
+        pin(sorted(named("DP16KD")), ram_sites, near(0, die.height))
+    else:
+        queues = named("DP16KD", "storage_of")
+        pin(cpu, ram_sites, across(_CPU_AT_THE_SIDE, lower))
+        pin(sorted({*named("DP16KD")} - {*by_lane, *queues, *segments, *maps}), ram_sites, inward)
+        pin(in_lanes, dsp_sites, across(1, upper))
+        pin(by_lane, ram_sites, across(1, upper))
+        pin(queues, ram_sites, across(0, (upper + lower) / 2))
+        pin(segments, ram_sites, across(_SEGMENTS, upper))
+        pin(maps, ram_sites, across(1, lower))
 
 
 def _run_of_rams(site: Site) -> tuple[int, int]:

@@ -40,7 +40,7 @@ def x_of(cell):
 @pytest.mark.parametrize("edge", [0, 126])
 def test_every_block_gets_a_site_of_its_own_and_weights_lie_by_their_column(edge):
     cells = netlist()
-    pin_blocks(cells, Config(), die(), edge)
+    pin_blocks(cells, Config(), die(), (edge, 60))
     assert cells.pop("weights_address")["attributes"] == {}
     assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
     for column in range(16):
@@ -56,7 +56,7 @@ def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
     slices, first = max(1, config.macs // 8), rows // 2
     dsps = copies("MULT18X18D", first + config.pairs * cols + 5 * config.lanes)
     cells = netlist((slices, 128 // slices), len(dsps))
-    pin_blocks(cells, config, die(), 126)
+    pin_blocks(cells, config, die(), (126, 60))
     del cells["weights_address"]
     assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
     for index, copy in enumerate(copies("weights", slices)):
@@ -69,7 +69,7 @@ def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
 
 def test_block_rams_that_take_turns_at_a_bit_are_neighbours():
     cells = netlist((1, 128), 8)
-    pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, die(), 0)
+    pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, die(), (0, 60))
     for bit in range(32):
         rams = [cells[f"weights.0.{part}"] for part in range(bit, 128, 32)]
         assert len({ram["attributes"]["BEL"].split("/")[1] for ram in rams}) == 1
@@ -88,12 +88,30 @@ def test_on_a_smaller_die_the_array_lies_beside_its_weights(name, size):
     slices, array = config.macs // 8, config.pairs * (config.cols + 1)
     cells = netlist((slices, config.weight_bytes // 2048 // slices), array + 5 * config.lanes)
     cells = {name: cell for name, cell in cells.items() if not name.startswith(("map", "weights_address"))}
-    pin_blocks(cells, config, die(size), 0)
+    pin_blocks(cells, config, die(size), (0, 50))
     assert len({cell["attributes"]["BEL"] for cell in cells.values()}) == len(cells)
     rows = {name: int(cell["attributes"]["BEL"].split("/")[1][1:]) for name, cell in cells.items()}
     (weights,) = {row for name, row in rows.items() if name.startswith("weights")}
     assert {abs(rows[name] - weights) for name in copies("MULT18X18D", array)} == {12}
 
 
-def test_the_side_of_a_pin():
-    assert die(45).pin_columns('LOCATE COMP "a" SITE "H2";\nLOCATE COMP "b" SITE "L19";') == [0, 90]
+@pytest.mark.parametrize("pins", [(0, 0), (90, 0), (0, 71), (90, 71)])
+def test_on_a_full_45f_the_system_has_the_side_of_the_pins_and_the_array_the_far_edge(pins):
+    cells = netlist((8, 4), 56)
+    del cells["weights_address"]
+    cells |= {f"sram.0.{part}": {"type": "DP16KD", "attributes": {}} for part in range(26)}
+    pin_blocks(cells, BOARDS["colorlight-i9"].config, die(45), pins)
+    sites = {name: cell["attributes"]["BEL"] for name, cell in cells.items()}
+    assert set(sites.values()) <= {f"X{x}/Y{y}/{name}" for x, y, name in die(45).dsps + die(45).rams}
+    assert len(set(sites.values())) == len(cells)
+
+    def distances(*prefixes):
+        return [abs(x_of(cells[name]) - pins[0]) for name in cells if name.startswith(prefixes)]
+
+    assert max(distances("rom", "sram")) < 40 < min(distances("constants", "tables"))
+    assert {sites[name].split("/")[1] for name in cells if "weights" in name} == {"Y10" if pins[1] else "Y58"}
+
+
+def test_the_middle_of_the_pins():
+    constraints = 'LOCATE COMP "a" SITE "H2";\nLOCATE COMP "b" SITE "B9";'
+    assert die(45).middle_of_pins(constraints) == ((0 + 31) / 2, 35 / 2)
