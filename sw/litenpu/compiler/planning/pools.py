@@ -1,6 +1,7 @@
 """How pools use the pooling unit: behind their producer, or from memory."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -72,7 +73,7 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
     if overlapping and (passes := _separated(pool)):
         return [layer for each in passes for layer in picks(each, config)]
     if overlapping and pool.itemsize == 2:  # The pool takes each step's result, and a 16-bit value takes two.
-        return _in_two_stages(pool, overlapping[0], 1, config)
+        return [layer for part in _narrow(pool, config) for layer in _untangled(part, overlapping[0], config)]
     if not overlapping:
         stride_y, stride_x = (pool.window.stride[axis] if kernel[axis] == 1 else 1 for axis in (Y, X))
         window = replace(pool.window, kernel=(1, 1), stride=(stride_y, stride_x))
@@ -81,6 +82,37 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
         return [whole]
     longer = Y if kernel[Y] >= kernel[X] else X
     return _in_two_stages(pool, longer, -(-kernel[longer] // (2 if kernel[longer] < 16 else 8)), config)
+
+
+def _untangled(pool: Layer, axis: int, config: Config) -> list[Layer]:
+    """As pools whose windows do not overlap along `axis`."""
+    kernel, stride = pool.window.kernel[axis], pool.window.stride[axis]
+    if pool.window.dilation[axis] > 1 or stride > kernel:
+        return _in_two_stages(pool, axis, 1, config)
+    if kernel % stride or (axis == Y and pool.images > 1):
+        return _in_two_stages(pool, axis, stride, config)
+    return [layer for phase in _tiling_phases(pool, axis) for layer in picks(phase, config)]
+
+
+def _tiling_phases(pool: Layer, axis: int) -> Iterator[Layer]:
+    """The sets of results along `axis` whose windows lie side by side."""
+    window, total = pool.window, pool.output.size[axis]
+    kernel, stride = window.kernel[axis], window.stride[axis]
+    for first in range(min(kernel // stride, total)):
+        results = range(first, total, kernel // stride)
+        padding = on_axis(window.padding, axis, window.padding[axis] - first * stride)
+        spaced = replace(window, stride=on_axis(window.stride, axis, kernel), padding=padding)
+        output = pool.output.slice(axis, first, len(results), results.step)
+        yield replace(pool, output=output, window=spaced).cropped()
+
+
+def _narrow(pool: Layer, config: Config) -> list[Layer]:
+    """Slices of its channels, so that a cascade has room for the rows of all its stages."""
+    (source,), output = pool.inputs, pool.output
+    rows = 2 * source.width + output.width * sum(pool.window.kernel)
+    rows = rows * pool.reach(Y, 1) if pool.window.kernel[X] > 1 else 2 * source.width * pool.reach(Y, 2)
+    size = max(1, config.map_bytes // (rows * source.itemsize * config.cols)) * config.cols
+    return [pool.channels(at, min(at + size, output.channels)) for at in range(0, output.channels, size)]
 
 
 def _separated(pool: Layer) -> list[Layer]:

@@ -87,18 +87,21 @@ def size_cut(layer: Layer, steps: Steps, feed: Feed, site: Site, across: bool = 
 
 def in_fewest_passes(cut: Cut, config: Config) -> Cut:
     """With passes that fill their memories, and so leave little room for loading the next one's data."""
-    sizes, groups = memory_bytes(config), range(cut.passes[-1].stop)
-    needs = group_bytes(cut.part, cut.steps, config)
-    most = min(sizes[target] // need for target, need in needs.items() if need)
-    return replace(cut, groups=len(pieces(groups, most)[0]))
+    most = _groups_within(group_bytes(cut.part, cut.steps, config), 1, config)
+    return replace(cut, groups=len(pieces(range(cut.passes[-1].stop), most)[0]))
+
+
+def _groups_within(needs: Mapping[Target, int], portions: int, config: Config) -> int:
+    """The most groups that a command counts, and whose data fits one of so many portions of each memory."""
+    fitting = (memory_bytes(config)[target] // portions // need for target, need in needs.items() if need)
+    return max(1, min([Compute.layout(config)["groups"].range[-1], *fitting]))
 
 
 def tile_by_tile(cut: Cut, site: Site) -> Cut:
     """Each tile takes all passes. The input is read once, and weights that cannot stay once a tile."""
     config, layer, steps = site.board.config, cut.part, cut.steps
     groups, needs = cut.passes[-1].stop, group_bytes(layer, steps, config)
-    sizes = {target: size // PORTIONS for target, size in memory_bytes(config).items()}
-    at_once = max(1, min(sizes[target] // need for target, need in needs.items() if need))
+    at_once = _groups_within(needs, PORTIONS, config)
     image = layer.of_images(0)
     tiled = _tiles(Cut(image, steps, Feed.TILES, image.output.size, at_once, kept=True), site, largest=True)
     tile = _even_side(tiled, Y, range(image.output.height)), _even_side(tiled, X, range(image.output.width))
