@@ -1,4 +1,4 @@
-"""Overlapping maxima of int16 values, which the pooling unit takes only as windows that do not overlap."""
+"""Maxima that the pooling unit cannot take in one go: overlapping ones of int16 values, and tall ones."""
 
 import numpy as np
 import pytest
@@ -22,6 +22,16 @@ def test_any_window(seed):
     sides = (int(side + rng.integers(9)) for side in kernel)
     shape = int(rng.choice([1, 1, 3])), *sides, int(rng.choice([1, 5, 24, 70]))
     assert_matches_oracle(max_pool(shape, kernel, stride, ("SAME", "VALID")[seed // 6 % 2]), core_for(seed))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(
+    ("batch", "height", "kernel"), [(1, 280, 280), (4, 280, 280), (3, 1100, 1100), (3, 7, 5)]
+)
+def test_one_tall_window_an_image(batch, height, kernel, dtype):
+    graph = max_pool((batch, height, 20, 3), (kernel, 20), 3, "VALID", dtype)
+    _, image, *_ = assert_matches_oracle(graph, ULX3S, count=1)
+    assert estimate(image, ULX3S).warm < 3000 + 6 * batch * height * 20
 
 
 @pytest.mark.parametrize(

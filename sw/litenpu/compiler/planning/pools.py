@@ -70,7 +70,7 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
     """A maximum or minimum from memory. Unlike a sum, it cannot be split over commands later."""
     kernel, whole = pool.window.kernel, pool
     overlapping = [axis for axis in (X, Y) if kernel[axis] > 1 and _overlaps(pool, axis)]
-    if overlapping and (passes := _separated(pool)):
+    if overlapping and _saves_steps_apart(pool) and (passes := _separated(pool)):
         return [layer for each in passes for layer in picks(each, config)]
     if overlapping and pool.itemsize == 2:  # The pool takes each step's result, and a 16-bit value takes two.
         return [layer for part in _narrow(pool, config) for layer in _untangled(part, overlapping[0], config)]
@@ -80,6 +80,8 @@ def picks(pool: Layer, config: Config) -> list[Layer]:
         whole = replace(pool, window=window, pick=Pool.NONE, pool=Reduction(pool.pick, kernel))
     if kernel == (1, 1) or _can_stay_whole(whole, config):
         return [whole]
+    if min(kernel) > 1 and (passes := _separated(pool)):
+        return [layer for each in passes for layer in picks(each, config)]
     longer = Y if kernel[Y] >= kernel[X] else X
     return _in_two_stages(pool, longer, -(-kernel[longer] // (2 if kernel[longer] < 16 else 8)), config)
 
@@ -115,13 +117,15 @@ def _narrow(pool: Layer, config: Config) -> list[Layer]:
     return [pool.channels(at, min(at + size, output.channels)) for at in range(0, output.channels, size)]
 
 
+def _saves_steps_apart(pool: Layer) -> bool:
+    (down, along), height = pool.window.kernel, pool.output.height
+    return pool.inputs[0].height * along + height * down <= SEPARATED_SHARE * height * down * along
+
+
 def _separated(pool: Layer) -> list[Layer]:
-    """Along the rows and then down the columns, if that saves steps and the scale keeps the values' order."""
+    """Along the rows and then down the columns, if the scale keeps the values' order."""
     source, output, window, table = pool.inputs[0], pool.output, pool.window, pool.scale.table
-    steps = source.height * window.kernel[X] + output.height * window.kernel[Y]
-    if steps > SEPARATED_SHARE * output.height * window.kernel[Y] * window.kernel[X] or not source.extent:
-        return []
-    if table is not None and (np.diff(np.roll(table, 128).astype(int)) < 0).any():
+    if not source.extent or (table is not None and (np.diff(np.roll(table, 128).astype(int)) < 0).any()):
         return []
 
     def without(axis: int) -> Window:
@@ -171,7 +175,7 @@ def _can_stay_whole(layer: Layer, config: Config) -> bool:
 
 def _overlaps(layer: Layer, axis: int) -> bool:
     """Whether the windows along an axis fail to tile it exactly."""
-    window, several = layer.window, layer.output.size[axis] > 1
+    window, several = layer.window, (layer.image_rows, layer.output.width)[axis] > 1
     if window.kernel[axis] == 1:
         return window.stride[axis] > 1 and several
     return window.dilation[axis] > 1 or (window.stride[axis] != window.kernel[axis] and several)
