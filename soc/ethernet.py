@@ -117,8 +117,11 @@ def _reset_with_phy(soc: SoC) -> None:
     soc.comb += ResetInserter(["sys"])(soc.ethcore).reset_sys.eq(resetting[-1])
 
 
-def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
-    """Etherbone with room for the longest burst, and all but the PHY in the slow `sys` domain."""
+def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS, *, slow_fpga: bool = False) -> None:
+    """Etherbone with room for the longest burst, and all but the PHY in the slow `sys` domain.
+
+    A `slow_fpga` reads only one bank of distributed RAM at 125 MHz, which halves the queue to the PHY.
+    """
     soc.ethphy = phy
     with (
         patch.object(icmp, "PacketFIFO", _RegisteredFIFO),
@@ -133,6 +136,7 @@ def add_etherbone(soc: SoC, phy: Any, ip_address: str = IP_ADDRESS) -> None:
             with_sys_datapath=True,
             with_ip_broadcast=False,  # which would take packets to any address
             rx_cdc_depth=16,
+            tx_cdc_depth=16 if slow_fpga else 32,
         )
         soc.udp_port = _RegisteredUDP(core.udp.crossbar)
         udp = SimpleNamespace(crossbar=soc.udp_port)

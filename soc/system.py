@@ -11,6 +11,7 @@ from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import stream, wishbone
 
 from litenpu.formats.boards import Board
+from litenpu.formats.parts import Ecp5
 from litenpu.soc.ethernet import IP_ADDRESS
 from litenpu.soc.ethernet import add_etherbone as add_etherbone
 from litenpu.soc.integration import SoC, add_npu
@@ -90,8 +91,12 @@ def assemble(
     soc.uartbone = UARTBone(shell.serial_phy, second)
     soc.bus.add_master("uartbone", soc.uartbone.wishbone)
     if shell.ethernet_phy is not None:
-        add_etherbone(soc, shell.ethernet_phy, ip_address)
+        add_etherbone(soc, shell.ethernet_phy, ip_address, slow_fpga=_is_slowest_grade(board))
     return soc
+
+
+def _is_slowest_grade(board: Board) -> bool:
+    return isinstance(fpga := board.parts.fpga, str) and Ecp5.parse(fpga).grade == 6
 
 
 class SerialPHY(LiteXModule):

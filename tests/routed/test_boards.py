@@ -2,6 +2,7 @@
 
 import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,26 +18,32 @@ pytestmark = pytest.mark.full
 
 
 def on(*names):
-    return pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.board(name=n)) for n in names])
+    marked = [pytest.param(name, marks=pytest.mark.board(name=name)) for name in names]
+    return pytest.mark.parametrize("name", marked)
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    """`report(name)` is what `litenpu build --json` prints for that board."""
+def builds(tmp_path_factory):
+    """`builds(name)` is the one run of `litenpu build --json` for that board, also if it failed."""
     folder = tmp_path_factory.mktemp("boards")
     scripts = install(folder, "--constraint", ROOT / "constraints.txt", f"{build_wheel(folder)}[fpga]")
     command = scripts / "litenpu", "build", "--json", "--board"
-    return functools.cache(lambda name: json.loads(run(folder, *command, name)))
+    with ThreadPoolExecutor(1) as one_at_a_time:
+        yield functools.cache(lambda name: one_at_a_time.submit(run, folder, *command, name))
 
 
 @pytest.fixture
-def folder(report, name):
-    return Path(report(name)["bitstream"]).parent
+def built(builds, name):
+    return json.loads(builds(name).result())
+
+
+@pytest.fixture
+def folder(built):
+    return Path(built["bitstream"]).parent
 
 
 @on(*BOARDS)
-def test_the_bitstream_meets_its_clocks_and_passes_its_checks(report, name):
-    built = report(name)
+def test_the_bitstream_meets_its_clocks_and_passes_its_checks(built):
     assert built["fmax_mhz"] >= built["clock_mhz"] >= 90
     assert len(built["crossings"]) >= 2
     assert Path(built["bitstream"]).stat().st_size > 100_000
