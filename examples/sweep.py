@@ -2,7 +2,8 @@
 
     python -m examples.sweep MODELS --plot sweep.svg
 
-Each array takes a place and route. Results are kept in the work folder, so a sweep can be resumed.
+Each array takes a place and route, unless --no-build takes the board's clock for granted. Results are kept in
+the work folder, so a sweep can be resumed.
 """
 
 import argparse
@@ -27,7 +28,7 @@ LEFT, RIGHT, TOP, BOTTOM = 100, 680, 40, 340
 @dataclass(frozen=True)
 class Point:
     array: str
-    fmax_mhz: float
+    mhz: float
     cycles: dict[str, int]
 
     @property
@@ -35,7 +36,7 @@ class Point:
         return math.prod(map(int, self.array.split("x")))
 
     def milliseconds(self, model: str) -> float:
-        return self.cycles[model] / self.fmax_mhz / 1000
+        return self.cycles[model] / self.mhz / 1000
 
 
 def report(kept: Path, *arguments: str | Path) -> Any:
@@ -48,16 +49,18 @@ def report(kept: Path, *arguments: str | Path) -> Any:
     return json.loads(kept.read_text())
 
 
-def measure(models: Path, board: str, array: str, work: Path) -> Point:
+def measure(models: Path, board: str, array: str, work: Path, build: bool) -> Point:
     folder, core = work / f"{board}-{array}", ("--board", board, "--array", array)
     folder.mkdir(parents=True, exist_ok=True)
-    results = report(folder / "bench.json", "bench", models, *core)["results"]
-    fmax_mhz = report(folder / "build.json", "build", "--output", folder, *core)["fmax_mhz"]
-    return Point(array, fmax_mhz, {result["model"]: result["cycles"] for result in results})
+    bench = report(folder / "bench.json", "bench", models, *core)
+    mhz = bench["clock_mhz"]
+    if build:
+        mhz = report(folder / "build.json", "build", "--output", folder, *core)["fmax_mhz"]
+    return Point(array, mhz, {result["model"]: result["cycles"] for result in bench["results"]})
 
 
 def plot(points: Sequence[Point]) -> str:
-    """Each model's time at each array's routed clock. Both axes are logarithmic."""
+    """Each model's time at each array's clock. Both axes are logarithmic."""
     models = dict(zip(points[0].cycles, COLOURS, strict=False))
     times = [math.log10(point.milliseconds(model)) for point in points for model in models]
     low, high = math.floor(min(times)), math.floor(max(times)) + 1
@@ -76,7 +79,7 @@ def plot(points: Sequence[Point]) -> str:
             svg.text(LEFT - 12, y(tick), f"{tick:g} ms", "end"),
         ]
     for point in points:
-        labels = (point.array, f"{point.macs} MACs", f"{point.fmax_mhz:.1f} MHz")
+        labels = (point.array, f"{point.macs} MACs", f"{point.mhz:.1f} MHz")
         parts.append(svg.line(x(point), TOP, x(point), BOTTOM))
         parts += [svg.text(x(point), BOTTOM + 16 * row, text, "middle") for row, text in enumerate(labels, 1)]
     for model, colour in models.items():
@@ -95,8 +98,11 @@ def main() -> None:
     parser.add_argument("--arrays", nargs="+", default=ARRAYS, metavar="ROWSxCOLS")
     parser.add_argument("--work", type=Path, default=Path("build/sweep"))
     parser.add_argument("--plot", type=Path, default=Path("sweep.svg"))
+    parser.add_argument("--build", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    points = [measure(options.models, options.board, array, options.work) for array in options.arrays]
+    points = [
+        measure(options.models, options.board, array, options.work, options.build) for array in options.arrays
+    ]
     write_atomically(options.plot, plot(sorted(points, key=lambda point: point.macs)).encode())
 
 

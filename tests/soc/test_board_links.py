@@ -173,3 +173,21 @@ def test_a_load_through_litexs_own_etherbone_with_its_buffer_of_16_words(caplog)
     with Simulator(small_board("ecpix5"), options=Options(ethernet=True, stock_etherbone=True)) as soc:
         assert longest_frames_of_a_load(soc) == [FRAMING + 4 * 15, FRAMING + 4]
     assert "failed" not in caplog.text
+
+
+@pytest.mark.full
+def test_the_colorlights_shorter_queue_to_the_phy_never_runs_dry(caplog):
+    data = random.Random(0).randbytes(4000)
+    with (
+        Simulator(small_board("colorlight-i9"), options=Options(ethernet=True)) as soc,
+        udp_port(soc) as plug,
+    ):
+        with closing(parse_route(plug.target).open(PATIENCE_SECONDS)) as bus:
+            address = Mailbox(bus, "").descriptor.dram + (1 << 22)
+            bus.write(address, data)
+            assert bus.read(address, len(data)) == data
+        assert max(plug.down) > 1000
+        with RemoteDevice(plug.target, selftest=False) as device:
+            case = classifier(2, soc.board)
+            case.check(device, device.load(case.image.device))
+    assert "failed" not in caplog.text

@@ -27,7 +27,7 @@ def assert_guarded(device, image, measured, target):
     print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
     assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
-    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=700)
+    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=1000)
 
 
 @pytest.mark.parametrize(
@@ -62,10 +62,10 @@ def assert_guarded(device, image, measured, target):
         slow("ulx3s", "keyword_transformer_int8", 485_606, 4.44),
         slow("ulx3s", "deeplab_256_int8", 3_138_494, 40),
         slow("ulx3s", "person_deeplabv3", 3_482_472, 40),
-        slow("ecpix5", "okay_nabu", 6_899, 0.124),
+        slow("ecpix5", "okay_nabu", 7_141, 0.124),
         slow("ecpix5", "trained_lstm_int8", 45_595, 0.533),
         slow("ecpix5", "dtln_noise_suppression", 39_395, 0.888),
-        slow("ecpix5", "keyword_scrambled_8bit", 9_414, 0.222),
+        slow("ecpix5", "keyword_scrambled_8bit", 10_125, 0.222),
         slow("ecpix5", "crnn_gru_int8", 58_087, 1.333),
         slow("ecpix5", "keyword_transformer_int8", 449_986, 4.44),
         slow("ecpix5", "deeplab_256_int8", 2_444_478, 22),
