@@ -9,6 +9,7 @@ The 45F's rows of blocks lie symmetrically, so that its lanes would reach into t
 the whole height of its side, the lanes have the other side, and the array the edge away from most pins.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from statistics import mean
@@ -76,7 +77,10 @@ def pin_blocks(cells: dict[str, Any], config: Config, die: Die, pins: tuple[floa
         # A smaller array has as many weights, so its columns spread out to lie among them.
         sites = sorted(sorted(ram_sites, key=top_first)[: len(weights)], key=_run_of_rams)
         put(sorted(weights, key=lambda name: _weight_bit(name, config)), sites, ram_sites)
-        row = min(dsp_rows, key=lambda y: abs(y - mean(site.y for site in sites)))
+        # It takes as few rows of DSPs as hold it, and leaves the lowest to the lanes if it can.
+        needed = math.ceil(end * len(dsp_rows) / len(die.dsps))
+        rows = dsp_rows[: max(needed, len(dsp_rows) - 1)]
+        row = mean(sorted(rows, key=lambda y: abs(y - mean(site.y for site in sites)))[:needed])
         for column in range(cols):
             x = mean(map(inward, sites[column * share :][:share]))
             pin(dsps[first + column * pairs :][:pairs], dsp_sites, near(x, row))

@@ -67,6 +67,13 @@ def test_a_smaller_arrays_columns_lie_among_their_weights(rows, cols):
             assert abs(x_of(cells[f"{copy}.0.{part}"]) - x_of(cells[dsp])) < 45
 
 
+def test_an_array_of_two_rows_of_dsps_leaves_the_lanes_in_one_piece():
+    cells = netlist((16, 8), 92)
+    pin_blocks(cells, BOARDS["ulx3s"].with_array(16, 8).config, die(), (126, 60))
+    rows = [cells[name]["attributes"]["BEL"].split("/")[1] for name in copies("MULT18X18D", 92)]
+    assert (set(rows[:72]), set(rows[72:])) == ({"Y10", "Y34"}, {"Y58"})
+
+
 def test_block_rams_that_take_turns_at_a_bit_are_neighbours():
     cells = netlist((1, 128), 8)
     pin_blocks(cells, BOARDS["ulx3s"].with_array(2, 2).config, die(), (0, 60))
