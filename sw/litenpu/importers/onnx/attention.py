@@ -25,6 +25,8 @@ def _heads(node: Node, builder: Builder, position: int, name: str) -> Operand:
 def _masked(node: Node, builder: Builder, scores: Value) -> Value:
     given = node.operand(3) if node.has(3) else np.zeros(scores.shape[-1])
     expect(given.shape[-1:] == scores.shape[-1:], "its attn_mask is not as long as its keys")
+    sizes = zip(reversed(given.shape), reversed(scores.shape), strict=False)
+    expect(given.ndim <= 4 and all(own in (1, full) for own, full in sizes), "its attn_mask does not fit")
     if isinstance(given, Value):
         if dtype_of(given) == np.bool_:
             given = combine(builder, "MUL", combine(builder, "SUB", 1, builder.reveal(given)), MASKED)
