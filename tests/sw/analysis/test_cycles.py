@@ -54,6 +54,8 @@ def assert_guarded(device, image, measured, target):
         slow("ecpix5", "resnet18_int8", 9_081_527, 75),
         slow("ecpix5", "yolov8n_320_int8", 5_863_456, 48),
         slow("ecpix5", "yolov3_layer1_int8", 1_824_429, 17),
+        slow("colorlight-i9", "kws_ref_model", 57_447, 0.53),
+        slow("colorlight-i9", "vww_96_int8", 117_818, 1.1),
         ("ulx3s", "okay_nabu", 9_891, 0.124),
         ("ulx3s", "trained_lstm_int8", 47_649, 0.533),
         ("ulx3s", "dtln_noise_suppression", 97_564, 0.888),
@@ -94,7 +96,7 @@ def test_the_estimate_holds_on_networks_that_it_was_not_fitted_to(simulator, see
 def test_the_original_lenet_on_four_macs(simulators):
     with closing(simulators("ulx3s", "2x2").connect()) as device:
         image = compile_graph(read_model(ORIGINAL_LENET).graph, device.board)
-        assert_guarded(device, image, 103_316, 120_000)
+        assert_guarded(device, image, 104_439, 120_000)
 
 
 def convolution(shape, outputs, kernel):

@@ -57,7 +57,7 @@ def test_another_ecp5_board_of_litex_boards_gets_its_soc(saved):
         ("byte_masks", "masks", "unknown field `masks`"),
         ("rows = 8", "rows = 6", "rows must be a power of two"),
         ("bits = 32", "bits = 24", "dram.bits"),
-        ("system_mhz = 75", "system_mhz = nan", "system_mhz"),
+        ("system_mhz = 70", "system_mhz = nan", "system_mhz"),
         ('name = "colorlight-i9"', 'name = "../a"', "name"),
         ('board = "colorlight_i5"', 'board = "os.path"', "litex.board"),
         ("LFE5U-45F", "XC7A35T", "no ECP5's part number"),
