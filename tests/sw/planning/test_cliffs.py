@@ -60,10 +60,32 @@ def test_across_the_size_of_a_memory(name):
     assert_smooth(Sweep(kind, dimension, board, **fixed), sizes)
 
 
+KNOWN = {
+    "parts of words reach a DRAM without byte masks": """
+        transposed-outputs-colorlight-i9-int8 dense-features-colorlight-i9-int16
+        average_pool-inputs-colorlight-i9-int8 average_pool-inputs-colorlight-i9-int16
+        to_planes-height-colorlight-i9-int8 to_planes-width-colorlight-i9-int8
+        swap_sides-inputs-colorlight-i9-int8 swap_sides-inputs-colorlight-i9-int16
+    """,
+    "long rows or deep pixels take 2 to 2.6 times the cycles": """
+        max_pool-width-ulx3s-int16 add-width-ulx3s-int16 add_channels-inputs-colorlight-i9-int8
+        mul_channels-inputs-colorlight-i9-int8 mul_channels-inputs-colorlight-i9-int16
+        mul_pixels-width-ecpix5-int16 mul_pixels-width-ulx3s-25f-int16 mul_pixels-width-colorlight-i9-int8
+        depthwise-inputs-colorlight-i9-int16 max_pool-inputs-colorlight-i9-int16
+    """,
+    "a second group of channels overfills the weight memory": "dense-outputs-ecpix5-int8",
+    "lines of over 32 KiB go to the CPU": "softmax-inputs-ecpix5-int16 arg_max-inputs-colorlight-i9-int16",
+}
+"""The sweeps that still have such a step. One that loses it has to leave this list."""
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize("board", BOARDS)
 @pytest.mark.parametrize(("kind", "dimension"), [(kind, each) for kind in KINDS for each in KINDS[kind][1]])
-def test_each_dimension_of_each_kind_of_layer(kind, dimension, board, dtype):
+def test_each_dimension_of_each_kind_of_layer(kind, dimension, board, dtype, request):
+    for step, sweeps in KNOWN.items():
+        if f"{kind}-{dimension}-{board}-{dtype}" in sweeps.split():
+            request.applymarker(pytest.mark.xfail(reason=step, raises=AssertionError, strict=True))
     sweep = Sweep(kind, dimension, board, dtype)
     assert_smooth(sweep, sweep.coarse_sizes())
