@@ -12,7 +12,6 @@ from litenpu.compiler.building.scales import ACTIVATIONS, activation_of, has_one
 from litenpu.compiler.operators.form import MAP, Operand, Option, Role, Shape
 from litenpu.compiler.operators.ranges import UNBOUNDED, Array, Compute, Range, Ranges, monotonic
 from litenpu.compiler.rules import Rule
-from litenpu.errors import InputError
 from litenpu.graph import Operator, Quantisation, Tensor
 
 Place = Literal["core", "cpu", "host", "folded"]
@@ -128,13 +127,7 @@ class Record:
             result = self.compute(operator, *operands)
         if activation_of(operator) != "NONE" and not isinstance(result, list):
             result = np.clip(result, *ACTIVATIONS[activation_of(operator)])
-        pairs = list(zip(result if isinstance(result, list) else [result], operator.outputs, strict=True))
-        for array, tensor in pairs:
-            if np.size(array) != tensor.size:
-                raise InputError(
-                    f"The {operator.kind} that makes {tensor.name!r} gives {np.size(array):,} values, and "
-                    f"the file says {tensor.size:,}; export the model again."
-                )
+        pairs = zip(result if isinstance(result, list) else [result], operator.outputs, strict=True)
         return [np.reshape(array, tensor.shape) for array, tensor in pairs]
 
 

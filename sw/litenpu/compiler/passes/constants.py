@@ -8,6 +8,7 @@ from litenpu.compiler.operators import OPERATORS
 from litenpu.compiler.operators.form import Shape
 from litenpu.compiler.operators.validation import output_shapes, sound_record
 from litenpu.compiler.rules import Refusal
+from litenpu.errors import InputError
 from litenpu.graph import Graph, Operator, Tensor, check_tensor_size
 
 
@@ -43,7 +44,13 @@ def _propagate(graph: Graph, given: Mapping[Tensor, Tensor]) -> tuple[dict[Tenso
         record = sound_record(operator)
         operator = record.complete(operator) if record else operator
         if record and record.folds and record.folds(operator):
-            [value] = record.apply(operator, [tensor.data if tensor else None for tensor in operator.inputs])
+            try:
+                [value] = record.apply(operator, [each.data if each else None for each in operator.inputs])
+            except ValueError as error:
+                raise InputError(
+                    f"The constants of the {operator.kind} that makes {stored.output.name!r} do not fit its "
+                    f"shape ({error}); export the model again."
+                ) from error
             known[stored.output] = replace(operator.output, data=value.astype(operator.output.dtype))
         else:
             kept.append(operator)
