@@ -98,9 +98,9 @@ class _Islands:
     def _compose(self, operator: Operator) -> bool:
         """Whether each element of the result depends on one element of one integer tensor alone."""
         record, output = OPERATORS[operator.kind], operator.output
-        if not record.elementwise:
-            return False
         operands = [tensor for tensor in operator.inputs if tensor]
+        if not record.elementwise or not all(tensor.size for tensor in operands):
+            return False
         parts = [self._functions.get(t) for t in operands if t.data is None or np.ptp(t.data) != 0]
         sources = {part.source if part else None for part in parts}
         source = sources.pop() if len(sources) == 1 else None

@@ -237,7 +237,7 @@ def _quantisation(table: Table, shape: tuple[int, ...], owner: str) -> Quantisat
     scales, zero_points = parameters.vector("Scale"), parameters.vector("ZeroPoint")
     # Old converters gave a bias the axis of its weights.
     axis = parameters["QuantizedDimension"] if scales.size > 1 and len(shape) > 1 else 0
-    if zero_points.size not in (0, 1, scales.size):
+    if zero_points.size not in (0, 1, scales.size) or (zero_points != zero_points.astype(np.int32)).any():
         raise damaged()
     zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape)
     return Quantisation(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)
