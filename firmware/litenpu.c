@@ -54,9 +54,9 @@ static int check_idle(struct lnpu_model *model)
 int lnpu_crc(struct lnpu_model *model, const void *data, uint32_t bytes, uint32_t *crc)
 {
     *crc = 0;
-    int status = core_check_buffer(data, bytes);
+    int status = check_idle(model);
     if (status == LNPU_OK)
-        status = check_idle(model);
+        status = core_check_buffer(data, bytes);
     if (status != LNPU_OK || bytes == 0)
         return status;
 

@@ -44,7 +44,7 @@ def folder(built):
 
 @on(*BOARDS)
 def test_the_bitstream_meets_its_clocks_and_passes_its_checks(built):
-    assert built["fmax_mhz"] >= built["clock_mhz"] >= 90
+    assert built["fmax_mhz"] >= built["clock_mhz"] >= 100
     assert len(built["crossings"]) >= 2
     assert Path(built["bitstream"]).stat().st_size > 100_000
 

@@ -21,13 +21,13 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-def assert_guarded(device, image, measured, target):
+def assert_guarded(device, image, measured, target, slack=700):
     handle = device.load(image.device)
     cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
     print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
     assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
-    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=1000)
+    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=slack)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,8 @@ def test_warm_cycles(simulators, board, name, measured, most_ms):
     graph = read_model(shared_model(f"{name}.tflite")).graph
     with closing(simulators(board).connect()) as device:
         target = most_ms * 1000 * device.board.array_mhz
-        assert_guarded(device, compile_graph(graph, device.board), measured, target)
+        slack = 1000 if (board, name) == ("ecpix5", "okay_nabu") else 700  # Its runs differ by 600 cycles.
+        assert_guarded(device, compile_graph(graph, device.board), measured, target, slack)
 
 
 @pytest.mark.parametrize("seed", [*range(6), *map(slow, range(6, 40))])
