@@ -265,6 +265,16 @@ class Layer:
         output = self.output.slice(axis, results.start, len(results))
         return replace(self, inputs=inputs, output=output, window=replace(self.window, padding=padding))
 
+    def interleaved(self, axis: int, count: int) -> "list[Layer]":
+        """Layers that each give every `count`-th result along an axis, and are not cropped."""
+        window, total = self.window, self.output.size[axis]
+        stride, parts = on_axis(window.stride, axis, window.stride[axis] * count), []
+        for first in range(min(count, total)):
+            padding = on_axis(window.padding, axis, window.padding[axis] - first * window.stride[axis])
+            output = self.output.slice(axis, first, len(range(first, total, count)), count)
+            parts.append(replace(self, output=output, window=replace(window, padding=padding, stride=stride)))
+        return parts
+
     def cropped(self) -> "Layer":
         """The layer with only the input that it reads, and so with no negative padding."""
         return self.positions(Y, range(self.output.height)).positions(X, range(self.output.width))

@@ -103,15 +103,8 @@ def _subsampled(layer: Layer, axis: int, factor: int) -> Layer:
 
 def _phases(layer: Layer, axis: int) -> list[Layer]:
     """A dilated window as plain ones, each on the positions that are a whole number of dilations apart."""
-    window, total = layer.window, layer.output.size[axis]
-    factor, parts = window.dilation[axis], []
-    for phase in range(min(factor, total)):
-        padding = on_axis(window.padding, axis, window.padding[axis] - phase * window.stride[axis])
-        stride = on_axis(window.stride, axis, window.stride[axis] * factor)
-        output = layer.output.slice(axis, phase, -(-(total - phase) // factor), factor)
-        part = replace(layer, output=output, window=replace(window, padding=padding, stride=stride))
-        parts.append(_subsampled(part, axis, factor))
-    return parts
+    factor = layer.window.dilation[axis]
+    return [_subsampled(part, axis, factor) for part in layer.interleaved(axis, factor)]
 
 
 def _transposed(layer: Layer) -> Layer:

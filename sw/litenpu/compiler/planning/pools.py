@@ -1,7 +1,6 @@
 """How pools use the pooling unit: behind their producer, or from memory."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -93,27 +92,18 @@ def _untangled(pool: Layer, axis: int, config: Config) -> list[Layer]:
         return _in_two_stages(pool, axis, 1, config)
     if kernel % stride or (axis == Y and pool.images > 1):
         return _in_two_stages(pool, axis, stride, config)
-    return [layer for phase in _tiling_phases(pool, axis) for layer in picks(phase, config)]
-
-
-def _tiling_phases(pool: Layer, axis: int) -> Iterator[Layer]:
-    """The sets of results along `axis` whose windows lie side by side."""
-    window, total = pool.window, pool.output.size[axis]
-    kernel, stride = window.kernel[axis], window.stride[axis]
-    for first in range(min(kernel // stride, total)):
-        results = range(first, total, kernel // stride)
-        padding = on_axis(window.padding, axis, window.padding[axis] - first * stride)
-        spaced = replace(window, stride=on_axis(window.stride, axis, kernel), padding=padding)
-        output = pool.output.slice(axis, first, len(results), results.step)
-        yield replace(pool, output=output, window=spaced).cropped()
+    side_by_side = pool.interleaved(axis, kernel // stride)
+    return [layer for part in side_by_side for layer in picks(part.cropped(), config)]
 
 
 def _narrow(pool: Layer, config: Config) -> list[Layer]:
     """Slices of its channels, so that a cascade has room for the rows of all its stages."""
     (source,), output = pool.inputs, pool.output
-    rows = 2 * source.width + output.width * sum(pool.window.kernel)
-    rows = rows * pool.reach(Y, 1) if pool.window.kernel[X] > 1 else 2 * source.width * pool.reach(Y, 2)
-    size = max(1, config.map_bytes // (rows * source.itemsize * config.cols)) * config.cols
+    if pool.window.kernel[X] > 1:
+        pixels = (2 * source.width + output.width * sum(pool.window.kernel)) * pool.reach(Y, 1)
+    else:
+        pixels = 2 * source.width * pool.reach(Y, 2)
+    size = max(1, config.map_bytes // (pixels * source.itemsize * config.cols)) * config.cols
     return [pool.channels(at, min(at + size, output.channels)) for at in range(0, output.channels, size)]
 
 
