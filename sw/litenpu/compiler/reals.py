@@ -20,7 +20,7 @@ def to_reals(tensor: Tensor, stored: NDArray[Any]) -> NDArray[Any]:
         np.reshape(each, along if len(each) > 1 else ())
         for each in (tensor.quantisation.scales, tensor.quantisation.zero_points)
     )
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray((stored.astype(np.float64) - zero_points) * scales, np.float32)
 
 

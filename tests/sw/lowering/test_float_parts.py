@@ -54,6 +54,13 @@ def padded(g, x):
     return real(g, "PAD", x, g.indices([[0, 0], [1, 0], [0, 1], [0, 0]]), shape=(1, 5, 5, 16))
 
 
+def chosen(g, x):
+    above = g.operator("GREATER", (x, number([0.25])), g.tensor(x.shape, dtype="bool"))
+    true = Tensor("true", (1,), np.dtype(bool), data=np.ones(1, bool))
+    truth = g.operator("LOGICAL_AND", (above, true), g.tensor(x.shape, dtype="bool"))
+    return real(g, "SELECT_V2", truth, x, real(g, "NEG", x))
+
+
 ISLANDS = {
     "nothing": lambda g, x: x,
     "one function": lambda g, x: real(g, "TANH", x),
@@ -62,6 +69,7 @@ ISLANDS = {
     "a function of a part": lambda g, x: swish(g, halves(g, x)[1]),
     "a part of a function": lambda g, x: halves(g, swish(g, x))[0],
     "unlike parts": joined,
+    "a choice with a constant truth": chosen,
     "a pool of a rising function": lambda g, x: real(g, "NEG", pooled(g, real(g, "TANH", x))),
     "a pool of another": lambda g, x: pooled(g, swish(g, x)),
     "padding before a function": lambda g, x: real(g, "LOGISTIC", padded(g, x)),

@@ -1,7 +1,6 @@
 """What cannot run is refused with its cause and a remedy, by `check` and by `lower` alike."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from litenpu.compiler.lowering.reference import operators_page
 from litenpu.errors import InputError
 from litenpu.graph import MAX_OPERATORS, Quantisation
 from litenpu.importers import read_tflite
+from tests.kit import ROOT
 from tests.kit.compare import assert_exact
 from tests.kit.graphs import GraphBuilder
 from tests.kit.writer import pack, schema, write_tflite
@@ -52,6 +52,9 @@ CASES = {
     ),
     "must be constants": lambda g: changed(g, g.dense(g.input(1, 4), 2), 1, data=None),
     "must agree with each other": lambda g: g.reshape(g.input(1, 4), 1, 5),
+    "its option axis is True": lambda g: g.operator(
+        "CONCATENATION", (x := g.input(1, 4), x), g.like(x, (1, 8)), axis=True
+    ),
     "average in two steps": lambda g: g.average_pool(g.input(1, 256, 256, 1, dtype="int16"), 256),
     "span 0 to 1": lambda g: g.operator("SOFTMAX", (g.input(1, 4),), g.tensor((1, 4)), beta=1.0),
     "`beta` must be above 0": lambda g: g.operator(
@@ -138,7 +141,7 @@ def test_stated_limits():
 
 
 def test_the_operator_page_is_current():
-    page = Path(__file__).parents[3] / "docs" / "operators.md"
+    page = ROOT / "docs" / "operators.md"
     assert page.read_text() == operators_page(), "run: python -m litenpu.compiler.lowering.reference"
 
 

@@ -13,7 +13,7 @@ from litenpu.compiler.layers import Buffer, CpuKernel, Layer, Scale, View
 from litenpu.compiler.rules import Rule
 from litenpu.formats.config import Config
 from litenpu.formats.fixed_point import Integers, integers
-from litenpu.graph import MAX_TENSOR_BYTES, Graph, Tensor
+from litenpu.graph import MAX_TENSOR_BYTES, Graph, Operator, Tensor
 
 MAX_LAYERS = 50_000
 FEW_LAYERS = Rule(f"the whole model must come to at most {MAX_LAYERS:,} passes over a map", "split it")
@@ -27,6 +27,8 @@ class Builder:
         self.graph, self.config = graph, config
         self.readers = graph.readers()
         self.name = ""
+        self.producers: dict[Tensor, Operator] = {}
+        """The operators that have been lowered, and so are valid, by their results."""
         self.layers: list[Layer | CpuKernel] = []
         self.buffers: dict[Tensor, Buffer] = {}
         self.inner: dict[Tensor, Tensor] = {}

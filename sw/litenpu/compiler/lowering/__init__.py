@@ -117,6 +117,7 @@ def _lower_operator(operator: Operator, builder: Builder, known: set[Tensor]) ->
     builder.name = f"{operator.index} {operator.kind}"
     with np.errstate(all="raise", under="ignore"):  # An overflow is a bug, and must not become a result.
         record.lower(operator, builder)
+    builder.producers |= dict.fromkeys(operator.outputs, operator)
     if any(tensor.dtype.kind == "f" for tensor in (*maps, *operator.outputs)):
         return "host"
     if len(builder.layers) == first:

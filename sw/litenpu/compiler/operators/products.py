@@ -47,11 +47,9 @@ def _operand(operator: Operator, builder: Builder, position: int) -> Matrices:
     """The matrices as they are multiplied. Those that a TRANSPOSE made are read where it reads them."""
     tensor = operator.input(position)
     choices = [builder.array(tensor)]
-    for other in builder.graph.operators:
-        if other.kind == "TRANSPOSE" and other.outputs == (tensor,):
-            expect(len(other.inputs) == 2 and all(other.inputs), "the TRANSPOSE before it lacks an operand")
-            order = [axis % len(tensor.shape) for axis in numbers(other, 1)]
-            choices.insert(0, builder.array(other.input(0)).transpose(order))
+    if (other := builder.producers.get(tensor)) and other.kind == "TRANSPOSE":
+        order = [axis % len(tensor.shape) for axis in numbers(other, 1)]
+        choices.insert(0, builder.array(other.input(0)).transpose(order))
     array = next(each for each in choices if is_in_rows(each) or is_in_rows(turned(each)))
     return turned(array) if operator.options[("adj_x", "adj_y")[position]] else array
 

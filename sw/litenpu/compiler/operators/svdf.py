@@ -89,7 +89,8 @@ def svdf(operator: Operator, builder: Builder) -> None:
     if largest >= 2**31:  # A multiplier of single precision divides exactly.
         scale = replace(scale, bias=scale.bias * _LIFT, multiplier=scale.multiplier // _LIFT)
         weights = weights * _LIFT
-    every = sum(each.input(TIME).size for each in builder.graph.operators if each.kind == operator.kind)
+    others = (each.optional(TIME) for each in builder.graph.operators if each.kind == operator.kind)
+    every = sum(each.size for each in others if each)
     share = builder.config.weight_bytes // 2 * time.size // every
     weigh_rows(builder, values, weights, scale, builder.array(output), share)
     builder.copy(window, builder.array(operator.outputs[1], window.shape))

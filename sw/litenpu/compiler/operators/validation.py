@@ -4,7 +4,7 @@ Every graph passes here on its way into the passes, whether an importer made it 
 """
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -93,6 +93,8 @@ def _check_operand(tensor: Tensor | None, operand: Operand, name: str, record: R
 
 def _is_allowed(value: Any, option: Option) -> bool:
     has_type = isinstance(value, _NUMBERS.get(option.type, option.type))
+    if isinstance(value, bool):  # To Python it is an int, but not to numpy.
+        has_type = bool in (option.type, *get_args(option.type))
     return has_type and _fits(value) and option.is_valid(value)
 
 

@@ -101,7 +101,8 @@ class _Islands:
         operands = [tensor for tensor in operator.inputs if tensor]
         if not record.elementwise or not all(tensor.size for tensor in operands):
             return False
-        parts = [self._functions.get(t) for t in operands if t.data is None or np.ptp(t.data) != 0]
+        varying = (t for t in operands if t.data is None or (t.data != t.data.flat[0]).any())
+        parts = [self._functions.get(tensor) for tensor in varying]
         sources = {part.source if part else None for part in parts}
         source = sources.pop() if len(sources) == 1 else None
         if source is None or source.shape != output.shape:
