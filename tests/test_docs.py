@@ -1,11 +1,11 @@
 """What the docs point at exists."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.kit import ROOT
+
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

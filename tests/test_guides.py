@@ -15,7 +15,7 @@ from litenpu.cli import COMMANDS, litenpu
 from litenpu.cli.demo import MODEL
 from litenpu.soc.build import Build
 from litenpu.soc.routed.timing import Clock, Crossing
-from tests.sw.cli.kit import ROOT
+from tests.kit import ROOT
 from tests.sw.onnx.test_exporters import EXPORTED
 
 

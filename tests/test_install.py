@@ -8,7 +8,8 @@ import zipfile
 
 import pytest
 
-from tests.kit.wheel import ROOT, build_wheel, install, run
+from tests.kit import ROOT
+from tests.kit.wheel import build_wheel, install, run
 from tests.sw.cli.kit import DIGIT_CLASSES
 
 

@@ -21,9 +21,10 @@ from litenpu import cores, formats
 from litenpu.cores.hdl.primitives import PORTABLE
 from litenpu.cores.npu import NPU
 from litenpu.formats.commands import Fault, Region
+from tests.kit import ROOT
 
 HARNESS = Path(__file__).with_suffix(".cpp")
-BUILDS = Path(__file__).parents[2] / "build" / "bench"
+BUILDS = ROOT / "build" / "bench"
 GUARD = 64
 """Bytes between regions, which no program may change."""
 

@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -17,11 +16,11 @@ from litenpu.formats.c_header import c_array
 from litenpu.inputs.pictures import Pixels
 from litenpu.models import compile_sharing, read_model
 from litenpu.soc.sim import Options, Simulator
+from tests.kit import ROOT
 from tests.kit.frames import picture, quantised
 from tests.kit.oracle import Oracle
 from tests.soc.kit import small_board
 
-ROOT = Path(__file__).parents[2]
 FOLDER, LENET = ROOT / "examples/firmware", ROOT / "examples/lenet5/original_int8.tflite"
 SEGMENTS = {
     "a": np.s_[12:18, 30:50],

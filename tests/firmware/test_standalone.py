@@ -13,12 +13,13 @@ from litenpu.formats.c_header import c_array
 from litenpu.formats.image import StepKind
 from litenpu.formats.protocol import Status
 from litenpu.soc.sim import Options, Simulator
+from tests.kit import ROOT
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle
 from tests.kit.streams import remember, streamer
 from tests.soc.kit import classifier, small_board, steps_of, version_1_device_part
 
-EXAMPLE = Path(__file__).parents[2] / "examples/firmware/main.c"
+EXAMPLE = ROOT / "examples/firmware/main.c"
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import os
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.kit import ROOT
 
 
 def run(folder, *command, **variables):

@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.kit import ROOT
 from tests.kit.shared import SHARED
 from tests.mutations import in_compiler, in_core, in_firmware
 
-ROOT = Path(__file__).parents[2]
 MUTATIONS = [*in_core.MUTATIONS, *in_compiler.MUTATIONS, *in_firmware.MUTATIONS]
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from litenpu.formats.boards import BOARDS
 from litenpu.soc.routed.design import RoutedDesign
-from tests.kit.wheel import ROOT, build_wheel, install, run
+from tests.kit import ROOT
+from tests.kit.wheel import build_wheel, install, run
 from tests.routed.board import Board
 from tests.routed.probe import simulate
 

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from litedram.common import LiteDRAMNativePort
@@ -11,9 +10,10 @@ from litex_boards.targets import radiona_ulx3s
 
 from litenpu.formats import protocol
 from litenpu.soc import add_firmware, add_npu
+from tests.kit import ROOT
 from tests.soc.kit import SMALL
 
-EXAMPLE = Path(__file__).parents[2] / "examples/own_soc.py"
+EXAMPLE = ROOT / "examples/own_soc.py"
 
 
 def stock_soc(**arguments):

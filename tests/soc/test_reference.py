@@ -1,12 +1,12 @@
 import re
-from pathlib import Path
 
 from litenpu.soc.reference import registers_page
+from tests.kit import ROOT
 from tests.soc.kit import address_of
 
 
 def test_the_page_on_registers_is_current():
-    page = Path(__file__).parents[2] / "docs/registers.md"
+    page = ROOT / "docs/registers.md"
     assert page.read_text() == registers_page(), "run: python -m litenpu.soc.reference docs"
 
 

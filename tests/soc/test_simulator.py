@@ -15,6 +15,7 @@ from litenpu.errors import DeviceError, InputError
 from litenpu.formats.protocol import DESCRIPTOR_ADDRESS, MAGIC
 from litenpu.soc import tools
 from litenpu.soc.sim import Options, Simulator, simulator
+from tests.kit import ROOT
 from tests.kit.patience import PATIENCE_SECONDS
 from tests.soc.kit import LOOPBACK, classifier, small_board
 
@@ -44,10 +45,9 @@ def all_end(pids):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_the_process_that_started_it(ending):
-    root = Path(__file__).parents[2]
     prologue = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with subprocess.Popen(
-        [sys.executable, "-c", prologue + OWNER], cwd=root, stdout=subprocess.PIPE
+        [sys.executable, "-c", prologue + OWNER], cwd=ROOT, stdout=subprocess.PIPE
     ) as owner:
         pids = [int(pid) for pid in owner.stdout.readline().split()]
         running = [is_running(pid) for pid in pids]

@@ -18,6 +18,7 @@ from litenpu.formats.commands import Region
 from litenpu.formats.image import CRC_START, HEADER, VERSION
 from litenpu.graph import Graph, Operator, Quantisation, Tensor
 from litenpu.image import Image, Port, schema
+from tests.kit import ROOT
 from tests.kit.graphs import GraphBuilder
 from tests.kit.oracle import Oracle, sample_inputs
 
@@ -218,5 +219,5 @@ def test_an_input_of_another_type_or_size_is_refused(image):
 
 @pytest.mark.parametrize("name", reference.pages())
 def test_the_reference_pages_are_current(name):
-    page = Path(__file__).parents[2] / "docs" / name
+    page = ROOT / "docs" / name
     assert page.read_text() == reference.pages()[name], "run python -m litenpu.compiler.reference docs"

@@ -14,10 +14,10 @@ from litenpu.compiler import compile_graph
 from litenpu.graph import Graph
 from litenpu.inputs.arrays import read_arrays
 from litenpu.models import read_model
+from tests.kit import ROOT
 from tests.kit.compare import assert_exact
 from tests.kit.oracle import Oracle, sample_inputs
 from tests.kit.shared import shared_model, shared_path
-from tests.sw.cli.kit import ROOT
 from tests.sw.onnx.kit import kinds, runtime
 
 EXAMPLES = ROOT / "examples" / "lenet5"

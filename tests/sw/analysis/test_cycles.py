@@ -1,7 +1,6 @@
 """Cycle counts on the simulated SoC: each meets its target, has not grown, and is what `estimate` says."""
 
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,10 +10,11 @@ from litenpu.client.session import Session
 from litenpu.compiler import compile_graph
 from litenpu.compiler.layers import Window
 from litenpu.models import read_model
+from tests.kit import ROOT
 from tests.kit.shared import shared_model
 from tests.sw.planning.networks import Sketch, compiled, random_chain, random_network
 
-ORIGINAL_LENET = Path(__file__).parents[3] / "examples" / "lenet5" / "original_int8.tflite"
+ORIGINAL_LENET = ROOT / "examples" / "lenet5" / "original_int8.tflite"
 
 
 def slow(*values):

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from litenpu.cli.demo import DIGITS
+from tests.kit import ROOT
 from tests.kit.patience import PATIENCE_SECONDS
 from tests.kit.writer import write_tflite
 
-ROOT = Path(__file__).parents[3]
 FLOAT_LENET = ROOT / "examples" / "lenet5" / "modern_float.onnx"
 DIGIT_CLASSES = [2, 0, 7, 4, 9]
 

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from litenpu.importers.onnx.expansions import EXPANDERS
 from litenpu.importers.onnx.node import CONVERTERS
 from litenpu.models import read_model
 from litenpu.quantiser.floats import evaluate
+from tests.kit import ROOT
 from tests.sw.onnx.kit import Net, assert_close, assert_like_runtime, kinds, random_samples, runtime
 
 MAP = ("batch", 4, 7, 6)
@@ -198,7 +198,7 @@ def test_only_the_batch_size_may_be_open(tmp_path):
 
 
 def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    page = (ROOT / "docs" / "onnx.md").read_text()
     assert EVALUATED | CONVERTERS.keys() | {kind.rpartition(".")[2] for kind in EXPANDERS} <= set(
         re.findall(r"\w+", page)
     )
