@@ -174,6 +174,13 @@ def test_every_record_meets_odd_operands(seeds):
     assert 0.5 < np.mean(refused) < 0.95
 
 
+def test_a_truth_is_no_axis():
+    g = GraphBuilder()
+    x = g.input(1, 4)
+    with pytest.raises(InputError, match="its option axis is True"):
+        lower(g.graph(g.operator("CONCATENATION", (x, x), g.like(x, (1, 8)), axis=True)))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_scales_at_the_ends_of_single_precision(dtype):
     kinds = [

@@ -52,9 +52,6 @@ CASES = {
     ),
     "must be constants": lambda g: changed(g, g.dense(g.input(1, 4), 2), 1, data=None),
     "must agree with each other": lambda g: g.reshape(g.input(1, 4), 1, 5),
-    "its option axis is True": lambda g: g.operator(
-        "CONCATENATION", (x := g.input(1, 4), x), g.like(x, (1, 8)), axis=True
-    ),
     "average in two steps": lambda g: g.average_pool(g.input(1, 256, 256, 1, dtype="int16"), 256),
     "span 0 to 1": lambda g: g.operator("SOFTMAX", (g.input(1, 4),), g.tensor((1, 4)), beta=1.0),
     "`beta` must be above 0": lambda g: g.operator(
