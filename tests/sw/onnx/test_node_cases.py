@@ -33,6 +33,9 @@ NEVER_RUN_ALONE = {
 FINER_THAN_INT8 = {"test_logsoftmax_large_number", "test_softmax_large_number"}
 """Their inputs span 10,000 and differ by 1, which int8 cannot hold. They must be refused."""
 
+ON_A_JUMP = {"test_round"}
+"""Their inputs lie where the function jumps, and rounding them to int8 picks the side. Either side is right."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -190,20 +193,26 @@ def runs(case, path):
         except InputError as error:
             assert_names_its_cause(error, case)
             return False
+        outputs, expected = model.run(*case.inputs).outputs, case.expected
+        if case.name in ON_A_JUMP:
+            below, above = (runtime(path)(case.inputs[0] + np.float32(step))[0] for step in (-0.02, 0.02))
+            expected = [np.where(outputs[0] > (below + above) / 2, above, below)]
         # A GRU's state has steps of 1/128, and these cases use a tenth of its range.
-        assert_close(model.run(*case.inputs).outputs, case.expected, 0.05 if "_gru_" in case.name else 0.03)
+        assert_close(outputs, expected, 0.05 if "_gru_" in case.name else 0.03)
     return True
 
 
 def count(check, cases, path):
     """How many cases pass `check` rather than being refused."""
-    passed = 0
+    passed, errors = 0, []
     for case in cases:
         try:
             passed += check(case, path)
         except Exception as error:
             error.add_note(f"In {case.name}, with {len(case.inputs)} computed inputs")
-            raise
+            errors.append(error)
+    if errors:
+        raise ExceptionGroup(f"{len(errors)} cases failed", errors)
     return passed
 
 
@@ -289,6 +298,7 @@ def float_cases(cases):
     ]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("rounds", [1, pytest.param(30, marks=pytest.mark.full)])
 def test_an_odd_node_is_imported_or_refused(rounds, cases, tmp_path):
     rng = random.Random(rounds)
