@@ -102,7 +102,7 @@ def _narrow(pool: Layer, config: Config) -> list[Layer]:
     if pool.window.kernel[X] > 1:
         pixels = (2 * source.width + output.width * sum(pool.window.kernel)) * pool.reach(Y, 1)
     else:
-        pixels = 2 * source.width * pool.reach(Y, 2)
+        pixels = 2 * max(1, source.width) * pool.reach(Y, 2)  # A tap may see nothing but padding.
     size = max(1, config.map_bytes // (pixels * source.itemsize * config.cols)) * config.cols
     return [pool.channels(at, min(at + size, output.channels)) for at in range(0, output.channels, size)]
 
