@@ -12,6 +12,9 @@ from litenpu.formats.boards import Board
 PINS = {"SDR": "sdram", "DDR3": "ddram"}
 """What litex-boards calls them."""
 
+DDR3_REFRESH_NS = {1: 110, 2: 160, 4: 300, 8: 350}
+"""JEDEC's tRFC by a chip's gigabits. Later editions allow 260 ns at 4."""
+
 
 def chip(board: Board) -> Any:
     dram = board.parts.dram
@@ -20,7 +23,22 @@ def chip(board: Board) -> Any:
         raise InputError(f"LiteDRAM knows no {dram.kind} chip {dram.chip}; name one of litedram.modules.")
     if (size := kind.nbanks * kind.nrows * kind.ncols * dram.bits // 8) != board.dram_bytes:
         raise InputError(f"{dram.bits} bits of {dram.chip} hold {size >> 20} MB; correct its megabytes.")
-    return kind(board.system_mhz * 1e6, "1:1" if dram.kind == "SDR" else "1:2")
+    if dram.kind == "SDR":
+        return kind(board.system_mhz * 1e6, "1:1")
+    return with_short_refresh(kind(board.system_mhz * 1e6, "1:2"))
+
+
+def with_short_refresh(module: Any) -> Any:
+    """The DDR3 module, with its refresh timed in nanoseconds.
+
+    LiteDRAM has it for many chips in clocks of 800 MHz, and counts as many of ours, which are five times as
+    long. The chip is taken to be 16 bits wide: a narrower one is smaller, and done sooner.
+    """
+    gigabits = module.nbanks * module.nrows * module.ncols * 16 >> 30
+    if gigabits in DDR3_REFRESH_NS:
+        timing = module.timing_settings
+        timing.tRFC = min(timing.tRFC, module.ns_to_cycles(DDR3_REFRESH_NS[gigabits]))
+    return module
 
 
 def phy(board: Board, pads: Any) -> Any:

@@ -56,7 +56,7 @@ class Board:
 
 def port_rate(bits: int) -> float:
     """Bytes a system cycle that a port sustains, from those measured with 16 bits of SDR and of DDR3."""
-    return 6.2 * bits / 128 if bits > 32 else 1.9 * bits / 16
+    return 7.2 * bits / 128 if bits > 32 else 1.9 * bits / 16
 
 
 class _File(Parts, frozen=True, kw_only=True):
