@@ -21,13 +21,13 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-def assert_guarded(device, image, measured, target, slack=700):
+def assert_guarded(device, image, measured, target):
     handle = device.load(image.device)
     cycles = [device.run(handle, noise(image)).cycles for _ in range(2)][1]
     print(f"\n{cycles:,} cycles warm")
     assert cycles <= target
     assert cycles <= measured + max(0.02 * measured, 200), "it has grown"
-    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=slack)
+    assert estimate(image, device.board).warm == pytest.approx(cycles, rel=0.1, abs=700)
 
 
 @pytest.mark.parametrize(
@@ -43,17 +43,17 @@ def assert_guarded(device, image, measured, target, slack=700):
         slow("ulx3s", "mobilenet_v3_large_int8", 7_112_102, 75),
         slow("ulx3s", "resnet18_int8", 14_549_930, 135),
         slow("ulx3s", "yolov8n_320_int8", 7_164_717, 80),
-        slow("ecpix5", "kws_ref_model", 23_929, 0.23),
-        slow("ecpix5", "pretrainedResnet_quant", 62_809, 0.58),
-        slow("ecpix5", "vww_96_int8", 71_636, 0.75),
-        slow("ecpix5", "ad01_int8", 4_715, 0.13),
-        slow("ecpix5", "str_ww_ref_model", 7_427, 0.08),
-        slow("ecpix5", "lenet5_int8", 6_802, 0.12),
-        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 3_062_995, 26),
-        slow("ecpix5", "mobilenet_v3_large_int8", 3_464_193, 30),
-        slow("ecpix5", "resnet18_int8", 9_081_527, 75),
-        slow("ecpix5", "yolov8n_320_int8", 5_863_456, 48),
-        slow("ecpix5", "yolov3_layer1_int8", 1_824_429, 17),
+        slow("ecpix5", "kws_ref_model", 23_579, 0.23),
+        slow("ecpix5", "pretrainedResnet_quant", 62_733, 0.58),
+        slow("ecpix5", "vww_96_int8", 71_354, 0.75),
+        slow("ecpix5", "ad01_int8", 4_171, 0.13),
+        slow("ecpix5", "str_ww_ref_model", 7_197, 0.08),
+        slow("ecpix5", "lenet5_int8", 6_593, 0.12),
+        slow("ecpix5", "mobilenet_v2_quantized_1x3x224x224", 2_882_216, 26),
+        slow("ecpix5", "mobilenet_v3_large_int8", 3_164_118, 30),
+        slow("ecpix5", "resnet18_int8", 8_674_689, 75),
+        slow("ecpix5", "yolov8n_320_int8", 5_754_857, 48),
+        slow("ecpix5", "yolov3_layer1_int8", 1_538_731, 17),
         slow("colorlight-i9", "kws_ref_model", 57_447, 0.53),
         slow("colorlight-i9", "vww_96_int8", 117_818, 1.1),
         ("ulx3s", "okay_nabu", 9_891, 0.124),
@@ -64,22 +64,21 @@ def assert_guarded(device, image, measured, target, slack=700):
         slow("ulx3s", "keyword_transformer_int8", 485_606, 4.44),
         slow("ulx3s", "deeplab_256_int8", 3_138_494, 40),
         slow("ulx3s", "person_deeplabv3", 3_482_472, 40),
-        slow("ecpix5", "okay_nabu", 7_141, 0.124),
-        slow("ecpix5", "trained_lstm_int8", 45_595, 0.533),
-        slow("ecpix5", "dtln_noise_suppression", 39_395, 0.888),
-        slow("ecpix5", "keyword_scrambled_8bit", 10_125, 0.222),
-        slow("ecpix5", "crnn_gru_int8", 58_087, 1.333),
-        slow("ecpix5", "keyword_transformer_int8", 449_986, 4.44),
-        slow("ecpix5", "deeplab_256_int8", 2_444_478, 22),
-        slow("ecpix5", "person_deeplabv3", 2_019_753, 22),
+        slow("ecpix5", "okay_nabu", 6_184, 0.124),
+        slow("ecpix5", "trained_lstm_int8", 45_037, 0.533),
+        slow("ecpix5", "dtln_noise_suppression", 34_965, 0.888),
+        slow("ecpix5", "keyword_scrambled_8bit", 9_331, 0.222),
+        slow("ecpix5", "crnn_gru_int8", 50_697, 1.333),
+        slow("ecpix5", "keyword_transformer_int8", 446_255, 4.44),
+        slow("ecpix5", "deeplab_256_int8", 2_347_091, 22),
+        slow("ecpix5", "person_deeplabv3", 1_893_519, 22),
     ],
 )
 def test_warm_cycles(simulators, board, name, measured, most_ms):
     graph = read_model(shared_model(f"{name}.tflite")).graph
     with closing(simulators(board).connect()) as device:
         target = most_ms * 1000 * device.board.array_mhz
-        slack = 1000 if (board, name) == ("ecpix5", "okay_nabu") else 700  # Its runs differ by 600 cycles.
-        assert_guarded(device, compile_graph(graph, device.board), measured, target, slack)
+        assert_guarded(device, compile_graph(graph, device.board), measured, target)
 
 
 @pytest.mark.parametrize("seed", [*range(6), *map(slow, range(6, 40))])
