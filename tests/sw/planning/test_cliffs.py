@@ -70,7 +70,7 @@ KNOWN = {
     "long rows or deep pixels take 2 to 2.6 times the cycles": """
         max_pool-width-ulx3s-int16 add-width-ulx3s-int16 add_channels-inputs-colorlight-i9-int8
         mul_channels-inputs-colorlight-i9-int8 mul_channels-inputs-colorlight-i9-int16
-        mul_pixels-width-ecpix5-int16 mul_pixels-width-ulx3s-25f-int16 mul_pixels-width-colorlight-i9-int8
+        mul_pixels-width-ulx3s-25f-int16 mul_pixels-width-colorlight-i9-int8
         depthwise-inputs-colorlight-i9-int16 max_pool-inputs-colorlight-i9-int16
     """,
     "a second group of channels overfills the weight memory": "dense-outputs-ecpix5-int8",
