@@ -23,9 +23,9 @@ def long_sums(seed, config):
             side = int((config.map_bytes / 2) ** 0.5) + g.between(1, 9)
             y = g.reduce("MEAN", g.input(batch, side, side, g.between(config.cols, 2 * config.cols)))
         case 2:
-            y = g.depthwise(
-                g.input(batch, g.between(2, 5), g.between(2, 5), outputs), (g.between(17, 32), 16), **window
-            )
+            channels = max(outputs, 2)  # One alone is a plain convolution, whose weights lie closer.
+            x = g.input(batch, g.between(2, 5), g.between(2, 5), channels)
+            y = g.depthwise(x, (g.between(17, 32), 16), **window)
         case _:
             kernel, groups = (g.between(1, 4), g.between(1, 4)), g.pick(1, 1, 2)
             depth = g.between(longest, 2 * longest) // (kernel[0] * kernel[1]) + 1
