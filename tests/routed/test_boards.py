@@ -44,7 +44,8 @@ def folder(built):
 
 
 @on(*BOARDS)
-def test_the_bitstream_meets_its_clocks_and_passes_its_checks(built):
+def test_the_bitstream_meets_its_clocks_and_passes_its_checks(built, name):
+    assert built["seed"] == BOARDS[name].parts.seed
     assert built["fmax_mhz"] >= built["clock_mhz"] >= 100
     assert len(built["crossings"]) >= 2
     assert Path(built["bitstream"]).stat().st_size > 100_000

@@ -10,14 +10,14 @@ from litenpu.cli.console import plain, print_json, print_table
 from litenpu.cli.options import PATH, board_options, json_option
 from litenpu.errors import InputError
 from litenpu.formats.boards import Board
-from litenpu.soc.build import DEFAULT_SEED, Build, build, load, loader_of
+from litenpu.soc.build import Build, build, load, loader_of
 from litenpu.soc.ethernet import IP_ADDRESS
 
 
 @click.command("build")
 @board_options
 @click.option("--output", "-o", type=PATH, metavar="FOLDER", help="Where to build.  [default: build/BOARD]")
-@click.option("--seed", type=click.IntRange(min=0), default=DEFAULT_SEED, help="Seed for place and route.")
+@click.option("--seed", type=click.IntRange(min=0), help="For place and route.  [default: the board's]")
 @click.option("--ip-address", default=IP_ADDRESS, show_default=True, help="For a board with Etherbone.")
 @click.option("--load", "must_load", is_flag=True, help="Then program the board, with openFPGALoader.")
 @click.option("--cable", metavar="NAME", help="For --load: openFPGALoader's name of the programmer.")
@@ -25,7 +25,7 @@ from litenpu.soc.ethernet import IP_ADDRESS
 def command(
     board: Board,
     output: Path | None,
-    seed: int,
+    seed: int | None,
     ip_address: str,
     must_load: bool,
     cable: str | None,

@@ -93,6 +93,8 @@ class Parts(Table, frozen=True):
     ethernet: Ethernet | None = None
     litex: Litex | None = None
     loader: Loader | None = None
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 1
+    """For place and route."""
 
     def __post_init__(self) -> None:
         if isinstance(self.fpga, str):
