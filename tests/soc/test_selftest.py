@@ -164,10 +164,12 @@ def test_the_short_form_takes_under_a_second_on_either_link(simulator, traffic, 
     )
     round_trips = sum(reads) + len(writes)
     on_the_board = 3 * sum(cycles) / (1e6 * simulator.board.array_mhz) + 0.004 * 2 * len(cycles)
-    print(f"{len(reads)} reads, {uart_bytes} bytes, {round_trips} round trips, {sum(cycles)} cycles")
+    over_uart = on_the_board + len(reads) * UART_READ_SECONDS + uart_bytes / UART_BYTES_A_SECOND
+    over_udp = on_the_board + round_trips * UDP_ROUND_TRIP_SECONDS
+    print(f"{sum(cycles)} cycles, {over_uart:.2f} s over the UART, {over_udp:.2f} s over Etherbone")
     assert 0 < sum(cycles) < 150_000
-    assert on_the_board + len(reads) * UART_READ_SECONDS + uart_bytes / UART_BYTES_A_SECOND < 0.7
-    assert on_the_board + round_trips * UDP_ROUND_TRIP_SECONDS < 0.3
+    assert over_uart < 0.7
+    assert over_udp < 0.3
 
 
 @pytest.mark.full
