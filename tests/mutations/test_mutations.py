@@ -31,6 +31,7 @@ def test_a_planted_fault_is_caught(mutation, tmp_path):
     source.write_text(source.read_text().replace(mutation.old, mutation.new))
 
     environment = {**os.environ, "LITENPU_SHARED": str(SHARED), "PYTHONPATH": str(tree / "sw")}
+    environment.pop("PYTEST_ADDOPTS", None)  # The outer run's --basetemp would hold the tree itself.
     command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=line", mutation.test]
     done = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, timeout=1800)
     assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout[-2000:]
