@@ -33,7 +33,7 @@ def test_against_recorded_counts(name, rows, cols):
     ("name", "counts"),
     [
         ("ulx3s", (156, 198, 39_345)),
-        ("ecpix5", (156, 206, 51_328)),
+        ("ecpix5", (156, 206, 51_376)),
         ("ulx3s-25f", (25, 50, 20_414)),
         ("colorlight-i9", (56, 108, 39_347)),
     ],
